@@ -12,6 +12,7 @@ services:
       TFSUP_USER: trainer
       TFSUP_WORKERS: srv:_tf._tcp.train.internal
       TFSUP_NUM_WORKERS: ${WORKERS:-2}
+      TFSUP_DNS_SERVER: ${SUBNET:-10.222.0}.2 # Docker's resolver passes no question on from an internal network
       TFSUP_CHECKPOINT_DIR: /scratch/checkpoints
       TFSUP_CHECKPOINT_URL: s3://checkpoints/fashion
       TFSUP_MAX_RESTARTS: ${MAX_RESTARTS:-5}
@@ -23,20 +24,23 @@ services:
       AWS_SECRET_ACCESS_KEY: example-secret
       AWS_REGION: us-east-1
     stop_grace_period: 30s
-    # Docker answers for containers' names itself, and passes other questions on to this server.
-    dns: ${SUBNET:-10.222.0}.2
     depends_on:
       dns: { condition: service_started }
       minio: { condition: service_healthy }
 
-  # Stands in for a scheduler's DNS: one SRV record for each worker's container.
+  # Stands in for a scheduler's DNS: one SRV record for each worker's container, and that container's address,
+  # which it has from Docker's resolver (127.0.0.11).
   dns:
     image: ${DNSMASQ_IMAGE:-tfsup-dnsmasq}
     pull_policy: never
     command:
       - sh
       - -c
-      - exec dnsmasq $$(seq -f '--srv-host=_tf._tcp.train.internal,${COMPOSE_PROJECT_NAME}-worker-%g,2222' ${WORKERS:-2})
+      - |
+        for name in $$(seq -f '${COMPOSE_PROJECT_NAME}-worker-%g' ${WORKERS:-2}); do
+          set -- "$$@" "--srv-host=_tf._tcp.train.internal,$$name,2222" "--server=/$$name/127.0.0.11"
+        done
+        exec dnsmasq --cache-size=0 "$$@"
     networks:
       default:
         ipv4_address: ${SUBNET:-10.222.0}.2

@@ -1,4 +1,4 @@
-# A DNS server that answers only from its arguments, and forwards nothing.
+# A DNS server that answers only from its arguments, and asks no server that they do not name.
 ARG BASE=debian:trixie-slim
 
 FROM ${BASE}

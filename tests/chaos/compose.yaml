@@ -8,6 +8,7 @@ x-worker: &worker
   environment:
     TFSUP_WORKERS: srv:_tf._tcp.train.internal
     TFSUP_NUM_WORKERS: 3
+    TFSUP_DNS_SERVER: ${SUBNET}.2
     TFSUP_CHECKPOINT_DIR: /disk/checkpoints
     TFSUP_CHECKPOINT_URL: s3://checkpoints/chaos
     TFSUP_CHECKPOINT_KEEP: ${KEEP}
@@ -24,7 +25,6 @@ x-worker: &worker
     AWS_EC2_METADATA_DISABLED: "true"
     NO_GCE_CHECK: "true"
     OPENBLAS_NUM_THREADS: 1
-  dns: ${SUBNET}.2
   healthcheck: { disable: true }
 
 x-disk: &disk
@@ -49,7 +49,12 @@ services:
 
   dns:
     extends: { file: ../../compose/srv/compose.yaml, service: dns }
-    command: [sh, -c, "exec dnsmasq $$(seq -f '--srv-host=_tf._tcp.train.internal,worker-%g,2222' 0 2)"]
+    command:
+      - sh
+      - -c
+      - >-
+        exec dnsmasq --cache-size=0 $$(seq -f '--srv-host=_tf._tcp.train.internal,worker-%g,2222' 0 2)
+        $$(seq -f '--server=/worker-%g/127.0.0.11' 0 2)
 
   minio:
     extends: { file: ../../compose/minio.yaml, service: minio }
