@@ -11,7 +11,7 @@ chaos: deps-tools deps-service images
 
 soak: deps-tools deps-servers $(SOAK)/tfsup
 	tests/tools/isolate.sh env SOAK_RESTARTS=1200 $(VENV)/bin/python -B -m pytest -c tests/pytest.ini --rootdir . -s \
-		tests/e2e/test_soak.py
+		tests/e2e/robustness/test_soak.py
 
 test-programs: $(SOAK)/tfsup
 

@@ -1,4 +1,4 @@
-"""A Spark driver that puts the runner through every case on one cluster. tests/e2e/test_spark.py starts it."""
+"""A Spark driver that puts the runner through every case on one cluster. tests/e2e/python/test_spark.py starts it."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Azure Blob Storage, as Microsoft's REST reference describes it. test_store_azure_sdk.py runs their SDK against it.
+"""Azure Blob Storage, as Microsoft's REST reference describes it. store/test_azure_sdk.py runs their SDK against it.
 
 It takes the account's key, a shared access signature for the container or the account, and a bearer token if
 `judge_token(token)` is true. The account's name is in the path, as with Microsoft's emulator.

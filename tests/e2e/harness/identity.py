@@ -1,4 +1,4 @@
-"""Mocks of Google's and Azure's token services, on loopback. test_tokens_sdk.py proves them with the vendors' SDKs.
+"""Mocks of Google's and Azure's token services. credentials/test_google_azure_sdk.py proves them with the SDKs.
 
 def test_upload(identity):
     identity.lifetime = 2

@@ -1,6 +1,6 @@
 """A mock of HDFS's REST interface: two namenodes, of which one is active, and two datanodes, each on a port of its own.
 
-test_store_webhdfs_sdk.py checks it with Hadoop's own client.
+store/test_webhdfs_sdk.py checks it with Hadoop's own client.
 """
 
 import hashlib

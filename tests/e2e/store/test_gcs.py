@@ -1,4 +1,4 @@
-"""What is particular to Cloud Storage, on its mock. test_store_contract.py and test_store_faults.py hold the rest."""
+"""What is particular to Cloud Storage, on its mock. test_contract.py and test_faults.py hold the rest."""
 
 import socket
 

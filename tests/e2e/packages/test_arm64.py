@@ -11,7 +11,7 @@ import pytest
 
 from harness.process import ROOT, Runner, free_port
 from harness.release import released, sysroot
-from test_seccomp import ALLOWED, DENIED, HIDDEN
+from harness.syscalls import ALLOWED, DENIED, HIDDEN
 
 pytestmark = [pytest.mark.dist, pytest.mark.timeout(600)]
 
