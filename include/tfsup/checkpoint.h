@@ -6,22 +6,7 @@
 
 #include "tfsup/base/err.h"
 #include "tfsup/base/strlist.h"
-#include "tfsup/base/wire.h"
-
-/* Which generation, and whose. */
-struct generation {
-    uint64_t number; /* 0: none */
-    char writer[40];
-    int64_t created_ms; /* wall clock */
-    bool borrowed;      /* it lies in the store of `restore_from` */
-};
-
-struct commit_report {
-    struct generation generation;
-    uint64_t sent_bytes;
-    int64_t duration_ms;
-    int64_t save_age_ms; /* since its newest file that is no log was written; negative if it has none */
-};
+#include "tfsup/protocol/generation.h"
 
 /* It must outlive the checkpoint. */
 struct checkpoint_config {
@@ -47,10 +32,6 @@ struct checkpoint_config {
      */
     struct generation last;
 };
-
-void generation_encode(const struct generation *generation, struct buf *out);
-/* Sets `in->bad` if it is malformed. */
-void generation_decode(struct wire *in, struct generation *generation);
 
 /* Splits URL[#N]. Returns the normalized URL for the caller to free, or NULL. Without #N, `number` is 0. */
 char *checkpoint_url_split(const char *text, uint64_t *number, struct err *err);
@@ -139,11 +120,6 @@ int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err);
 
 /* Whether a trainer would find a whole checkpoint of a known kind. Needs no store and ignores `url`. */
 int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, struct err *err);
-
-/* Equal for directories from which trainers would resume alike; "none" for one without a known kind of checkpoint. */
-struct fingerprint {
-    char text[20];
-};
 
 /*
  * Needs no store and ignores `url`. If `files` is not NULL it gets the sorted paths of the files that count: the

@@ -9,8 +9,8 @@
 
 #include "tfsup/base/net.h"
 #include "tfsup/base/wire.h"
-#include "tfsup/checkpoint.h"
 #include "tfsup/cluster.h"
+#include "tfsup/protocol/generation.h"
 
 #define GANG_PROTOCOL 1
 #define LONGEST_JOB_ID 127

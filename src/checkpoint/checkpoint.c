@@ -91,7 +91,7 @@ struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struc
     checkpoint->config.quiet_ms = config->quiet_ms ? config->quiet_ms : DEFAULT_QUIET_MS;
     checkpoint->config.log_interval_ms = config->log_interval_ms ? config->log_interval_ms : DEFAULT_LOG_INTERVAL_MS;
     checkpoint->pulse = (struct pulse){.on_progress = config->on_progress, .context = config->context, .lock = -1};
-    checkpoint->memo = (struct memo){.at = config->last, .head = config->last.borrowed ? 0 : config->last.number};
+    checkpoint->memo = (struct memo){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
     checkpoint->reached = checkpoint->memo.head;
     checkpoint->claim = checkpoint->lead = -1;
     checkpoint->committed_ms = checkpoint->held_since_ms = clock_now_ms();
@@ -120,11 +120,11 @@ void checkpoint_close(struct checkpoint *checkpoint)
 
 struct store *session_store(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
 {
-    if (generation->borrowed && !checkpoint->origin) {
+    if (generation->starting_point && !checkpoint->origin) {
         err_set(err, "the leader restores from a starting point, and this task has none");
         err_hint(err, "give every task the same checkpoint options");
     }
-    return generation->borrowed ? checkpoint->origin : checkpoint->store;
+    return generation->starting_point ? checkpoint->origin : checkpoint->store;
 }
 
 static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct generation *made, struct err *err)

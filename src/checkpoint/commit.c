@@ -252,7 +252,7 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
 
     report_commit(commit, &generation);
     manifest_move(&checkpoint->base, &commit->draft);
-    if (!checkpoint->memo.at.borrowed && checkpoint->memo.head > checkpoint->memo.at.number) {
+    if (!checkpoint->memo.at.starting_point && checkpoint->memo.head > checkpoint->memo.at.number) {
         checkpoint->damaged_from = checkpoint->memo.at.number + 1;
         checkpoint->damaged_to = checkpoint->memo.head;
     }

@@ -84,16 +84,11 @@ int history_load_exact(struct store *store, const struct generation *generation,
 {
     if (history_load(store, generation->number, manifest, err) < 0)
         return -1;
-    manifest->generation.borrowed = generation->borrowed;
+    manifest->generation.starting_point = generation->starting_point;
     if (generation_equal(generation, &manifest->generation))
         return 0;
     err_of_kind(err, ERR_DAMAGED, "generation %" PRIu64 " here is by writer %s, not %s", generation->number,
                 manifest->generation.writer, generation->writer);
     manifest_done(manifest);
     return err_hint(err, "give every task the same checkpoint URL");
-}
-
-bool generation_equal(const struct generation *a, const struct generation *b)
-{
-    return a->number == b->number && a->borrowed == b->borrowed && strcmp(a->writer, b->writer) == 0;
 }

@@ -23,5 +23,3 @@ int history_load(struct store *store, uint64_t number, struct manifest *manifest
 /* Also ERR_DAMAGED if another writer's generation has taken that number. */
 int history_load_exact(struct store *store, const struct generation *generation, struct manifest *manifest,
                        struct err *err);
-
-bool generation_equal(const struct generation *a, const struct generation *b);

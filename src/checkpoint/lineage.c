@@ -66,7 +66,7 @@ int lineage_find(struct checkpoint *checkpoint, const struct workspace *workspac
         memo->at = manifest.generation;
         memo->head = *highest;
     }
-    bool continues = *highest && *highest == memo->head && !memo->at.borrowed;
+    bool continues = *highest && *highest == memo->head && !memo->at.starting_point;
     if (continues && memo->at.number != *highest &&
         load_if_sound(checkpoint->store, memo->at.number, &manifest, err) < 0)
         return -1;

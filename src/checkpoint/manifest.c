@@ -8,8 +8,6 @@
 #include "names.h"
 
 #define NUMBER_DIGITS 10
-#define WRITER_CHARACTERS "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_."
-#define WRITER_MAX (sizeof((struct generation){0}).writer - 1)
 
 void manifest_done(struct manifest *manifest)
 {
@@ -109,12 +107,6 @@ bool manifest_same(const struct manifest *a, const struct manifest *b, bool igno
     return is_within(a, b, ignore_logs) && is_within(b, a, ignore_logs);
 }
 
-bool writer_is_valid(const char *writer)
-{
-    size_t length = strspn(writer, WRITER_CHARACTERS);
-    return length && length <= WRITER_MAX && !writer[length];
-}
-
 struct phrase key_of_manifest(uint64_t number)
 {
     struct phrase key;
@@ -149,25 +141,6 @@ uint64_t key_data_number(const char *key)
     uint64_t number = number_after(key, DATA_PREFIX, &rest);
     if (*rest++ != '-')
         return 0;
-    size_t writer = strspn(rest, WRITER_CHARACTERS);
-    return writer && writer <= WRITER_MAX && rest[writer] == '/' && !name_problem(rest + writer + 1) ? number : 0;
-}
-
-void generation_encode(const struct generation *generation, struct buf *out)
-{
-    wire_put_u64(out, generation->number);
-    wire_put_text(out, generation->writer);
-    wire_put_u64(out, (uint64_t)generation->created_ms);
-    wire_put_u8(out, generation->borrowed);
-}
-
-void generation_decode(struct wire *in, struct generation *generation)
-{
-    *generation = (struct generation){.number = wire_u64(in)};
-    const char *writer = wire_text(in);
-    text_copy(generation->writer, sizeof generation->writer, writer);
-    generation->created_ms = (int64_t)wire_u64(in);
-    generation->borrowed = wire_enum(in, 1);
-    in->bad |=
-        generation->number > GENERATION_MAX || generation->created_ms < 0 || (*writer && !writer_is_valid(writer));
+    size_t writer = generation_writer_length(rest);
+    return writer && rest[writer] == '/' && !name_problem(rest + writer + 1) ? number : 0;
 }

@@ -7,7 +7,6 @@
 
 #define COMMITS_PREFIX "commits/"
 #define DATA_PREFIX "data/"
-#define GENERATION_MAX UINT64_C(9999999999)
 
 struct manifest_file {
     char *path, *key;
@@ -44,7 +43,6 @@ int manifest_print(const struct manifest *manifest, struct buf *out, struct err 
 /* ERR_DAMAGED if it is not a manifest of generation `number`. A higher format, or one past a limit, is not damage. */
 int manifest_parse(const struct buf *text, uint64_t number, struct manifest *manifest, struct err *err);
 
-bool writer_is_valid(const char *writer);
 struct phrase key_of_manifest(uint64_t number);
 char *key_of_data(const struct generation *generation, const char *path);
 /* The generation that a key belongs to; 0 for a key that tfsup does not write. */

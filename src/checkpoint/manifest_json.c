@@ -169,7 +169,8 @@ int manifest_parse(const struct buf *text, uint64_t number, struct manifest *man
     const char *writer = json_text(json, "writer");
     if (!whole_member(json, "generation", &generation->number) || generation->number != number)
         return err_of_kind(err, ERR_DAMAGED, "its generation is not the one in its name");
-    if (!writer_is_valid(writer) || !parse_time(json_text(json, "created"), &generation->created_ms))
+    if (!*writer || writer[generation_writer_length(writer)] ||
+        !parse_time(json_text(json, "created"), &generation->created_ms))
         return err_of_kind(err, ERR_DAMAGED, "it has a bad writer or time");
     text_copy(generation->writer, sizeof generation->writer, writer);
     return parse_files(json_member(json, "files"), manifest, err);

@@ -244,7 +244,7 @@ static void drop_stored(struct restore *restore, const struct placement *placeme
     struct memo memo = {0};
     struct err ignored;
     memo_load(restore->workspace, &memo);
-    if (!memo.at.number || memo.at.borrowed || target->borrowed || memo.at.number >= target->number ||
+    if (!memo.at.number || memo.at.starting_point || target->starting_point || memo.at.number >= target->number ||
         history_load_exact(restore->checkpoint->store, &memo.at, &earlier, &ignored) < 0)
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
@@ -278,17 +278,17 @@ static int remember(struct restore *restore, struct err *err)
     memo_load(restore->workspace, &memo);
     /* If a task that shares the directory came first, what it noted stands. */
     if (!generation_equal(&memo.at, generation))
-        memo = (struct memo){.at = *generation, .head = generation->borrowed ? 0 : generation->number};
+        memo = (struct memo){.at = *generation, .head = generation->starting_point ? 0 : generation->number};
     memo.leaders |= checkpoint->leader;
     memo.overtook &= !checkpoint->leader;
-    if (!generation->borrowed && checkpoint->listed > generation->number)
+    if (!generation->starting_point && checkpoint->listed > generation->number)
         memo.head = checkpoint->listed;
     if (memo_save(restore->workspace, &memo, &restore->manifest, err) < 0 ||
         workspace_mark_half_restored(restore->workspace, false, err) < 0)
         return -1;
 
     checkpoint->memo = memo;
-    if (!generation->borrowed && generation->number > checkpoint->reached)
+    if (!generation->starting_point && generation->number > checkpoint->reached)
         checkpoint->reached = generation->number;
     checkpoint->attached = true;
     checkpoint->keys_checked = restore->missing_count == restore->manifest.count;
@@ -344,7 +344,7 @@ int restore_directory(struct checkpoint *checkpoint, const struct workspace *wor
         return err_wrap(err, "restore generation %" PRIu64, generation->number);
 
     log_info("restored generation %" PRIu64 "%s: fetched %zu of %zu files, %s, in %s", generation->number,
-             generation->borrowed ? " of the starting point" : "", restore.missing_count, checkpoint->base.count,
+             generation->starting_point ? " of the starting point" : "", restore.missing_count, checkpoint->base.count,
              text_of_bytes(restore.missing_bytes).text, duration_phrase(clock_now_ms() - started_ms).text);
     return 0;
 }

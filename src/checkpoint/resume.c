@@ -123,7 +123,7 @@ static int choose(struct checkpoint *checkpoint, uint64_t below, struct generati
         return 0;
     if (pick_borrowed(checkpoint, below, chosen, err) < 0)
         return err_wrap(err, "the starting point");
-    chosen->borrowed = true;
+    chosen->starting_point = true;
     return 0;
 }
 

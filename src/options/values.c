@@ -7,6 +7,7 @@
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/signal_name.h"
+#include "tfsup/checkpoint.h"
 #include "tfsup/store.h"
 
 #define PARSER(name)                                                                                                   \

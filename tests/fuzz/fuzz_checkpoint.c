@@ -76,7 +76,7 @@ static void memo_file(struct input *in)
     struct memo memo = {0};
 
     memo_load(&workspace, &memo);
-    REQUIRE(memo.at.number <= GENERATION_MAX && (!*memo.at.writer || writer_is_valid(memo.at.writer)));
+    REQUIRE(memo.at.number <= GENERATION_MAX && !memo.at.writer[generation_writer_length(memo.at.writer)]);
     manifest_add(&manifest, &(struct manifest_file){.path = "a"});
     memo_load_stamps(&workspace, &manifest);
     REQUIRE(memo.at.number == 1 || !manifest.files->stamp.mtime_ns);

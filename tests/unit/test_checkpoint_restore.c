@@ -145,7 +145,7 @@ TEST(stray_files_do_not_hide_the_starting_point)
     config.url = "other";
     put_bundle("b/ckpt-1", "brought along");
     assert_int_equal(resume(task_with("b", config), true), 1);
-    assert_false(got.borrowed);
+    assert_false(got.starting_point);
 }
 
 TEST(an_unreadable_store_is_not_an_empty_one)
@@ -303,7 +303,7 @@ TEST(a_starting_point_serves_until_the_job_has_a_generation)
     generation_encode(&got, &message);
     struct wire in = {.at = message.data, .left = message.length};
     generation_decode(&in, &sent);
-    assert_true(wire_finished(&in) && sent.borrowed);
+    assert_true(wire_finished(&in) && sent.starting_point);
     OK(checkpoint_restore(a, &sent, &err));
     OK(checkpoint_restore(task_with("b", config), &sent, &err));
     assert_string_equal(content("b/step"), "1");
@@ -314,7 +314,7 @@ TEST(a_starting_point_serves_until_the_job_has_a_generation)
     assert_int_equal(count("store/commits/*"), 2);
     wipe("store");
     resume(task_with("d", config), true);
-    assert_false(got.borrowed);
+    assert_false(got.starting_point);
     assert_string_equal(content("d/sub/same"), "same");
 
     config = (struct checkpoint_config){.url = "new", .restore_from = absolute("store")};

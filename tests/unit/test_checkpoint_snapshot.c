@@ -105,7 +105,7 @@ TEST(a_torn_model_does_not_hide_the_starting_point)
     put_model("b/m.keras", false);
     put("b/config", "c");
     resume(task_with("b", (struct checkpoint_config){.url = "own", .restore_from = absolute("store")}), true);
-    assert_true(got.borrowed);
+    assert_true(got.starting_point);
 }
 
 TEST(one_new_file_holds_back_no_other_for_long)
