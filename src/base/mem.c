@@ -1,6 +1,7 @@
 #include "tfsup/base/mem.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,15 @@ void *mem_alloc(size_t count, size_t size)
 void *mem_resize(void *old, size_t count, size_t size)
 {
     return present(reallocarray(old, count ? count : 1, size ? size : 1));
+}
+
+void *mem_grow(void *items, size_t count, size_t size)
+{
+    /* The allocator knows the capacity, so no array has to keep it. */
+    if (!items || malloc_usable_size(items) / size <= count)
+        items = mem_resize(items, 2 * count + 4, size);
+    memset((char *)items + count * size, 0, size);
+    return items;
 }
 
 char *mem_strdup(const char *text)

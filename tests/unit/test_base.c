@@ -7,6 +7,7 @@
 #include "tfsup/base/channel.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/net.h"
+#include "tfsup/base/read_text.h"
 #include "tfsup/base/text.h"
 
 TEST(durations_parse)
@@ -136,6 +137,78 @@ TEST(a_channel_carries_more_than_the_socket_holds)
     channel_done(&b);
 }
 
+TEST(an_array_keeps_its_elements_and_zeroes_new_ones)
+{
+    auto_free uint64_t *numbers = NULL;
+    uint32_t count = 0;
+
+    for (uint64_t i = 0; i < 1000; i++)
+        *ARRAY_ADD(numbers, count) = i + 1;
+    assert_int_equal(count, 1000);
+    for (uint64_t i = 0; i < 1000; i++)
+        assert_int_equal(numbers[i], i + 1);
+
+    const uint64_t *before = numbers;
+    count = 3;
+    const uint64_t *added = ARRAY_ADD(numbers, count);
+    assert_ptr_equal(added, before + 3);
+    assert_int_equal(*added, 0);
+}
+
+#define BYTES(text) text, sizeof(text) - 1
+
+TEST(text_comes_as_utf8_without_its_mark)
+{
+    static const struct {
+        const char *bytes;
+        size_t length;
+        const char *text;
+    } files[] = {
+        {BYTES(""), ""},
+        {BYTES("\xff\xfe"), ""},
+        {BYTES("\xef\xbb\xbfx\r\n"), "x\r\n"},
+        {BYTES("\xff\xfex\0\xe9\0\xac\x20"), "x\xc3\xa9\xe2\x82\xac"},
+        {BYTES("\xfe\xff\0x\0\xe9\x20\xac"), "x\xc3\xa9\xe2\x82\xac"},
+        {BYTES("# caf\xe9"), "# caf\xe9"},
+        {BYTES("\xff\xfe\x91\x07"), "\xff\xfe\x91\x07"}, /* a random secret */
+    };
+    struct err err;
+
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        auto_buf struct buf text = {0};
+        buf_add(&text, files[i].bytes, files[i].length);
+        assert_int_equal(read_text_in_place(&text, &err), 0);
+        assert_string_equal(buf_text(&text), files[i].text);
+        assert_int_equal(text.length, strlen(files[i].text));
+    }
+}
+
+TEST(what_is_not_text_is_refused)
+{
+    static const struct {
+        const char *bytes;
+        size_t length;
+        const char *cause;
+    } files[] = {
+        {BYTES("x\0y\0"), "zero bytes"},
+        {BYTES("\xff\xfe\0\0x\0\0\0"), "zero bytes"}, /* UTF-32 */
+        {BYTES("\xff\xfex\0y"), "at byte 5"},
+        {BYTES("\xfe\xff\0x\xd8\x3d\0y"), "at byte 5"},
+    };
+    struct err err;
+
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        auto_buf struct buf text = {0};
+        buf_add(&text, files[i].bytes, files[i].length);
+        assert_int_equal(read_text_in_place(&text, &err), -1);
+        assert_contains(err.text, files[i].cause);
+        assert_string_equal(err.hint, "save it as UTF-8");
+    }
+    auto_buf struct buf text = {0};
+    assert_int_equal(read_text("/proc/self/cmdline", 4096, &text, &err), -1);
+    assert_contains(err.text, "/proc/self/cmdline: it is not text");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +221,9 @@ int main(void)
         cmocka_unit_test(long_context_keeps_the_cause),
         cmocka_unit_test(a_cut_message_is_bad),
         cmocka_unit_test(a_channel_carries_more_than_the_socket_holds),
+        cmocka_unit_test(an_array_keeps_its_elements_and_zeroes_new_ones),
+        cmocka_unit_test(text_comes_as_utf8_without_its_mark),
+        cmocka_unit_test(what_is_not_text_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,6 +13,17 @@ char *mem_strdup(const char *text) __attribute__((returns_nonnull));
 char *mem_strndup(const char *text, size_t length) __attribute__((returns_nonnull));
 char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 
+/*
+ * Appends a zeroed element to a heap array, which may be NULL, and gives its address. The array may move. The caller
+ * may lower `count` at any time, and frees `items`. Both arguments are changed, so the rest of the statement must not
+ * use them:
+ *
+ *     *ARRAY_ADD(list->items, list->count) = item;
+ */
+#define ARRAY_ADD(items, count) ((items) = mem_grow((items), (count), sizeof((items)[0])), &(items)[(count)++])
+/* Makes room for the element at index `count`, and zeroes it. */
+void *mem_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+
 /* Initialise such variables where they are declared. */
 #define auto_done(function) __attribute__((cleanup(function)))
 #define auto_free auto_done(mem_free_at)
