@@ -62,36 +62,13 @@ static int hint_if_absent(struct err *err)
     return err->kind == ERR_NOT_FOUND ? err_hint(err, "check the URL; tfsup checkpoint list shows what it holds") : -1;
 }
 
-/* Never as a leader, which would first commit what the directory holds. */
-static int pull_newest(struct checkpoint *checkpoint, struct err *err)
+static int pull(struct checkpoint *checkpoint, uint64_t number, struct err *err)
 {
-    for (struct generation chosen = {0};;) {
-        if (checkpoint_choose(checkpoint, false, chosen.number, &chosen, err) < 0)
-            return -1;
-        if (!chosen.number)
-            return err_of_kind(err, ERR_NOT_FOUND, "the store holds no generation");
-        if (checkpoint_restore(checkpoint, &chosen, err) == 0)
-            return 0;
-        if (err->kind != ERR_DAMAGED)
-            return -1;
-        log_warn("passing over a damaged generation: %s", err->text);
-    }
-}
-
-static int pull(struct checkpoint *checkpoint, const char *dir, uint64_t number, struct err *err)
-{
-    struct generation found;
-    if (checkpoint_is_in_use(checkpoint)) {
-        err_set(err, "a running task uses %s", dir);
-        return err_hint(err,
-                        "its trainer would lose the files that it has saved: stop it, or pull to another directory");
-    }
-    if (!number)
-        return pull_newest(checkpoint, err) < 0 ? hint_if_absent(err) : 0;
-    if (checkpoint_find(checkpoint, number, &found, err) == 0 && checkpoint_restore(checkpoint, &found, err) == 0)
+    if (checkpoint_pull(checkpoint, number, err) == 0)
         return 0;
-    return err->kind == ERR_DAMAGED ? err_hint(err, "leave out #%" PRIu64 " to take the newest sound one", number)
-                                    : hint_if_absent(err);
+    return err->kind == ERR_DAMAGED && number
+               ? err_hint(err, "leave out #%" PRIu64 " to take the newest sound one", number)
+               : hint_if_absent(err);
 }
 
 static int verify(struct checkpoint *checkpoint, uint64_t number, struct err *err)
@@ -109,7 +86,7 @@ static int carry_out(struct checkpoint *checkpoint, const struct options *option
     case VERB_PUSH:
         return push(checkpoint, operands->dir, err);
     case VERB_PULL:
-        return pull(checkpoint, operands->dir, operands->generation, err);
+        return pull(checkpoint, operands->generation, err);
     case VERB_LIST:
         return describe_generations(checkpoint, options, out, err);
     case VERB_VERIFY:

@@ -1,10 +1,8 @@
 #include "store_worker.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "tfsup/base/clock.h"
-#include "tfsup/base/crc32c.h"
 #include "tfsup/base/progress.h"
 #include "tfsup/output.h"
 
@@ -21,9 +19,6 @@ struct worker {
     struct channel *supervisor;
     struct checkpoint_config config;
     struct checkpoint *checkpoint; /* stays open, which tells tasks that share the directory that it is in use */
-    /* With --restore-from alone, that store is opened in the place of the job's own, and only read. */
-    bool borrows;
-    uint64_t borrowed_number;
 
     struct progress progress;
     int64_t busy_at_ms, sync_at_ms, alive_at_ms;
@@ -130,49 +125,9 @@ static void end_work(struct worker *worker, int status, const char *context, str
 
 static int open_checkpoint(struct worker *worker, struct err *err)
 {
-    if (worker->config.url && !worker->checkpoint)
+    if (!worker->checkpoint)
         worker->checkpoint = checkpoint_open(&worker->config, err);
-    return worker->config.url && !worker->checkpoint ? -1 : 0;
-}
-
-/* A torn checkpoint is the trainer's to refuse, as long as every task has the same one, which the error names. */
-static int take_fingerprint(struct worker *worker, struct fingerprint *fingerprint, struct err *err)
-{
-    if (checkpoint_fingerprint(&worker->config, fingerprint, NULL, err) == 0)
-        return 0;
-    snprintf(fingerprint->text, sizeof fingerprint->text, "torn-%08x", crc32c_add(0, err->text, strlen(err->text)));
-    return err->kind == ERR_CHANGED ? 0 : -1;
-}
-
-/* With no store of its own, the job goes on from its directory once that holds a checkpoint. */
-static int choose_borrowed(struct worker *worker, uint64_t below, struct generation *chosen, struct err *err)
-{
-    bool goes_on = false;
-    if (!below && checkpoint_holds_model(&worker->config, &goes_on, err) < 0)
-        return -1;
-    if (goes_on) {
-        log_info("--restore-from is not used, since %s holds a checkpoint to go on from", worker->config.dir);
-        return 0;
-    }
-    if (below && worker->borrowed_number)
-        return err_set(err, "the generation that --restore-from names is damaged");
-    if (!worker->borrowed_number && checkpoint_choose(worker->checkpoint, false, below, chosen, err) < 0)
-        return -1;
-    return chosen->number ? 0 : checkpoint_find(worker->checkpoint, worker->borrowed_number, chosen, err);
-}
-
-static int resume_borrowed(struct worker *worker, struct generation *restored, struct err *err)
-{
-    for (uint64_t below = 0;; below = restored->number) {
-        *restored = (struct generation){0};
-        if (choose_borrowed(worker, below, restored, err) < 0)
-            return -1;
-        if (checkpoint_restore(worker->checkpoint, restored, err) == 0)
-            return 0;
-        if (err->kind != ERR_DAMAGED)
-            return -1;
-        log_warn("passing over a damaged generation: %s", err->text);
-    }
+    return worker->checkpoint ? 0 : -1;
 }
 
 static int prepare(struct worker *worker, const struct store_request *request, struct store_result *result)
@@ -184,16 +139,14 @@ static int prepare(struct worker *worker, const struct store_request *request, s
     if (open_checkpoint(worker, err) < 0)
         return -1;
     if (request->kind == REQUEST_CHOOSE)
-        return worker->borrows ? choose_borrowed(worker, given->number, generation, err)
-                               : checkpoint_choose(worker->checkpoint, true, given->number, generation, err);
+        return checkpoint_choose(worker->checkpoint, true, given->number, generation, err);
     if (request->kind == REQUEST_RESUME)
-        return worker->borrows ? resume_borrowed(worker, generation, err)
-                               : checkpoint_resume(worker->checkpoint, request->leader, generation, err);
+        return checkpoint_resume(worker->checkpoint, request->leader, generation, err);
 
-    if (worker->checkpoint && checkpoint_restore(worker->checkpoint, given, err) < 0)
+    if (checkpoint_restore(worker->checkpoint, given, err) < 0)
         return -1;
     *generation = *given;
-    return given->number ? 0 : take_fingerprint(worker, &result->fingerprint, err);
+    return given->number ? 0 : checkpoint_fingerprint(&worker->config, &result->fingerprint, NULL, err);
 }
 
 /* The checkpoint first, since the grace period may end at any moment; the output whatever became of that. */
@@ -252,7 +205,7 @@ static void serve(struct worker *worker, const struct store_request *request)
 {
     struct store_result result = {0};
     bool stopping = request->kind == REQUEST_STOPPING || (request->kind == REQUEST_UPLOAD && request->leader);
-    if (stopping && open_checkpoint(worker, &result.err) == 0 && worker->checkpoint) {
+    if (stopping && open_checkpoint(worker, &result.err) == 0) {
         checkpoint_set_stopping_since(worker->checkpoint, request->stopping_ms);
         checkpoint_set_trainer_killed(worker->checkpoint, request->trainer_killed);
     }
@@ -290,17 +243,11 @@ int store_worker_serve(const struct options *options, const struct generation *l
                    .context = &worker,
                    .keep = (unsigned)options->checkpoint_keep,
                    .exclude = &options->checkpoint_exclude,
-                   .restore_from = options->checkpoint_url ? options->restore_from : NULL,
-                   .last = options->checkpoint_url ? *last : (struct generation){0}},
-        .borrows = options->restore_from && !options->checkpoint_url,
+                   .restore_from = options->restore_from,
+                   .last = *last},
         .sync_at_ms = syncing ? clock_now_ms() + options->sync_interval_ms : CLOCK_NEVER,
         .sync_failed = syncing,
     };
-    struct err checked_before;
-    auto_free char *origin =
-        worker.borrows ? checkpoint_url_split(options->restore_from, &worker.borrowed_number, &checked_before) : NULL;
-    if (origin)
-        worker.config.url = origin;
 
     while (!supervisor->closed) {
         struct message message;

@@ -11,6 +11,7 @@
 /* It must outlive the checkpoint. */
 struct checkpoint_config {
     const char *dir; /* absolute; may be NULL for checkpoint_list, checkpoint_find and checkpoint_verify */
+    /* May be NULL, and nothing can then be committed. Without `restore_from` either, nothing is chosen or restored. */
     const char *url;
     /* Called often during any long call, with the bytes moved so far and in all (0 and 0 outside a transfer). May be
      * NULL. */
@@ -22,7 +23,7 @@ struct checkpoint_config {
     /* Zero means the default in all of these. */
     unsigned keep;                 /* generations that pruning leaves (3; at least 2) */
     const struct strlist *exclude; /* globs; one with a slash is matched against the path, others against each name */
-    const char *restore_from;      /* URL[#N], chosen from while the store at `url` is empty */
+    const char *restore_from;      /* URL[#N]: the starting point, for a job that has nothing to go on from */
     int64_t quiet_ms;              /* how long a file must rest before a live commit takes it (1 s) */
     int64_t log_interval_ms;       /* least time between live commits for logs alone (5 min) */
     int64_t patience_ms;           /* how long the store may make no progress (60 s) */
@@ -64,6 +65,12 @@ int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *g
  * leaves alone a directory that another open checkpoint uses, or that holds work which its leader will commit.
  */
 int checkpoint_resume(struct checkpoint *checkpoint, bool leader, struct generation *restored, struct err *err);
+
+/*
+ * For a person's command: restores that generation, or with 0 the newest sound one, and never commits. It refuses a
+ * directory that a running task uses. ERR_NOT_FOUND if there is no such generation.
+ */
+int checkpoint_pull(struct checkpoint *checkpoint, uint64_t number, struct err *err);
 
 /*
  * Says when the trainer was told to stop or ended, whichever came first, by the wall clock. Commits then go above
@@ -109,8 +116,6 @@ int checkpoint_list(struct checkpoint *checkpoint,
 int checkpoint_find(struct checkpoint *checkpoint, uint64_t number, struct generation *found, struct err *err);
 /* Reads every file of a generation and keeps none. ERR_DAMAGED if some are absent or wrong, which it logs. */
 int checkpoint_verify(struct checkpoint *checkpoint, const struct generation *generation, struct err *err);
-/* Whether a running task has restored this directory. Ask before this checkpoint restores it too. */
-bool checkpoint_is_in_use(struct checkpoint *checkpoint);
 
 /*
  * For a task that does not lead, once its trainer has ended and the leader has committed: warns if the directory holds
@@ -118,12 +123,10 @@ bool checkpoint_is_in_use(struct checkpoint *checkpoint);
  */
 int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err);
 
-/* Whether a trainer would find a whole checkpoint of a known kind. Needs no store and ignores `url`. */
-int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, struct err *err);
-
 /*
  * Needs no store and ignores `url`. If `files` is not NULL it gets the sorted paths of the files that count: the
- * checkpoints that TensorFlow would load, and model files. ERR_CHANGED if one is torn.
+ * checkpoints that TensorFlow would load, and model files. A torn one is the trainer's to refuse, as long as every task
+ * has the same, so that is no failure: the fingerprint then starts with "torn-", and `err` names the file.
  */
 int checkpoint_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,
                            struct strlist *files, struct err *err);

@@ -73,14 +73,18 @@ static int start(struct checkpoint *checkpoint, struct err *err)
         return err_sys(err, "draw a name for this writer");
     snprintf(checkpoint->run, sizeof checkpoint->run, "%012" PRIx64, random >> 16);
 
-    checkpoint->url = store_url_normalize(config->url, err);
-    if (!(checkpoint->store = open_store(checkpoint, checkpoint->url, err)))
-        return -1;
+    if (config->url) {
+        checkpoint->url = store_url_normalize(config->url, err);
+        if (!(checkpoint->store = open_store(checkpoint, checkpoint->url, err)))
+            return -1;
+    }
     if (!config->restore_from)
         return 0;
+    struct store **store = config->url ? &checkpoint->origin : &checkpoint->store;
     checkpoint->origin_url = checkpoint_url_split(config->restore_from, &checkpoint->origin_number, err);
-    checkpoint->origin = open_store(checkpoint, checkpoint->origin_url, err);
-    return checkpoint->origin ? 0 : err_wrap(err, "the starting point");
+    if ((*store = open_store(checkpoint, checkpoint->origin_url, err)))
+        return 0;
+    return config->url ? err_wrap(err, "the starting point") : -1;
 }
 
 struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struct err *err)
@@ -91,7 +95,9 @@ struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struc
     checkpoint->config.quiet_ms = config->quiet_ms ? config->quiet_ms : DEFAULT_QUIET_MS;
     checkpoint->config.log_interval_ms = config->log_interval_ms ? config->log_interval_ms : DEFAULT_LOG_INTERVAL_MS;
     checkpoint->pulse = (struct pulse){.on_progress = config->on_progress, .context = config->context, .lock = -1};
-    checkpoint->memo = (struct memo){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
+    if (config->url)
+        checkpoint->memo =
+            (struct memo){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
     checkpoint->reached = checkpoint->memo.head;
     checkpoint->claim = checkpoint->lead = -1;
     checkpoint->committed_ms = checkpoint->held_since_ms = clock_now_ms();

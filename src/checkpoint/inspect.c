@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "session.h"
+#include "tfsup/base/crc32c.h"
 #include "tfsup/base/log.h"
 #include "tfsup/digest.h"
 #include "whole.h"
@@ -51,15 +52,6 @@ int checkpoint_find(struct checkpoint *checkpoint, uint64_t number, struct gener
         return -1;
     *found = manifest.generation;
     return 0;
-}
-
-bool checkpoint_is_in_use(struct checkpoint *checkpoint)
-{
-    auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
-    auto_close int claim = -1;
-    struct err ignored;
-    return workspace_open(&workspace, checkpoint->config.dir, WORKSPACE_LOOK, &checkpoint->pulse, &ignored) == 0 &&
-           workspace_claim(&workspace, &claim);
 }
 
 static bool counts(const struct shot *shot)
@@ -145,8 +137,8 @@ int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, 
     return 0;
 }
 
-int checkpoint_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,
-                           struct strlist *files, struct err *err)
+static int take_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,
+                            struct strlist *files, struct err *err)
 {
     struct pulse pulse = {.on_progress = config->on_progress, .context = config->context, .lock = -1};
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
@@ -176,4 +168,13 @@ int checkpoint_fingerprint(const struct checkpoint_config *config, struct finger
     hash.text[16] = '\0';
     snprintf(fingerprint->text, sizeof fingerprint->text, "%016" PRIx64, bswap_64(strtoull(hash.text, NULL, 16)));
     return 0;
+}
+
+int checkpoint_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,
+                           struct strlist *files, struct err *err)
+{
+    if (take_fingerprint(config, fingerprint, files, err) == 0)
+        return 0;
+    snprintf(fingerprint->text, sizeof fingerprint->text, "torn-%08x", crc32c_add(0, err->text, strlen(err->text)));
+    return err->kind == ERR_CHANGED ? 0 : -1;
 }

@@ -50,6 +50,14 @@ static int commit_leftovers(struct checkpoint *checkpoint, const struct workspac
     return 0;
 }
 
+/* Whether an older generation is worth a try after this failure. */
+static bool passes_over(const struct err *err)
+{
+    if (err->kind == ERR_DAMAGED)
+        log_warn("passing over a damaged generation: %s", err->text);
+    return err->kind == ERR_DAMAGED;
+}
+
 static int pick(struct store *store, const struct history *history, uint64_t below, struct generation *chosen,
                 struct err *err)
 {
@@ -61,27 +69,32 @@ static int pick(struct store *store, const struct history *history, uint64_t bel
             *chosen = manifest.generation;
             return 0;
         }
-        if (err->kind != ERR_DAMAGED)
+        if (!passes_over(err))
             return -1;
-        log_warn("passing over a damaged generation: %s", err->text);
     }
     err_set(err, "every generation in the store is damaged");
     return err_hint(err, "repair the store, or use a new checkpoint URL to start from zero");
 }
 
-static int pick_borrowed(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen, struct err *err)
+/* A number leaves nothing to fall back on, and a starting point that is missing is never a start from zero. */
+static int pick_starting_point(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen,
+                               struct err *err)
 {
     auto_history struct history history = {0};
     auto_manifest struct manifest manifest = {0};
-    if (!checkpoint->origin_number) {
+    uint64_t number = checkpoint->origin_number;
+    if (number && below)
+        return checkpoint->origin ? err_set(err, "generation %" PRIu64 " is damaged", number)
+                                  : err_set(err, "the generation that --restore-from names is damaged");
+    if (!checkpoint->origin)
+        return checkpoint_find(checkpoint, number, chosen, err);
+    if (!number) {
         if (history_list(checkpoint->origin, &history, err) < 0)
             return -1;
         return history.count ? pick(checkpoint->origin, &history, below, chosen, err)
                              : err_set(err, "it holds no generation");
     }
-    if (below)
-        return err_set(err, "generation %" PRIu64 " is damaged", checkpoint->origin_number);
-    if (history_load(checkpoint->origin, checkpoint->origin_number, &manifest, err) < 0) {
+    if (history_load(checkpoint->origin, number, &manifest, err) < 0) {
         err->kind = ERR_OTHER;
         return -1;
     }
@@ -99,10 +112,10 @@ static bool is_outrun(const struct checkpoint *checkpoint, const struct history 
     return highest > failed && !history_has(history, failed);
 }
 
-static int choose(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen, struct err *err)
+/* Leaves `chosen` empty if the store is. */
+static int pick_newest(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen, struct err *err)
 {
     auto_history struct history history = {0};
-    *chosen = (struct generation){0};
     if (history_list(checkpoint->store, &history, err) < 0)
         return -1;
     uint64_t highest = history.count ? history.numbers[history.count - 1] : 0;
@@ -119,11 +132,28 @@ static int choose(struct checkpoint *checkpoint, uint64_t below, struct generati
                  checkpoint->origin ? "the starting point is used" : "nothing is restored");
     if (history.count || (below && !checkpoint->origin))
         return pick(checkpoint->store, &history, below, chosen, err);
-    if (!checkpoint->origin)
+    return 0;
+}
+
+static int choose(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen, struct err *err)
+{
+    const struct checkpoint_config *config = &checkpoint->config;
+    *chosen = (struct generation){0};
+    /* With no store of its own, the job goes on from its directory once that holds a checkpoint. */
+    bool goes_on = false;
+    if (!config->url && !below && checkpoint_holds_model(config, &goes_on, err) < 0)
+        return -1;
+    if (goes_on) {
+        log_info("--restore-from is not used, since %s holds a checkpoint to go on from", config->dir);
         return 0;
-    if (pick_borrowed(checkpoint, below, chosen, err) < 0)
-        return err_wrap(err, "the starting point");
-    chosen->starting_point = true;
+    }
+    if ((config->url || !checkpoint->origin_number) && pick_newest(checkpoint, below, chosen, err) < 0)
+        return -1;
+    if (chosen->number || !config->restore_from)
+        return 0;
+    if (pick_starting_point(checkpoint, below, chosen, err) < 0)
+        return checkpoint->origin ? err_wrap(err, "the starting point") : -1;
+    chosen->starting_point = checkpoint->origin;
     return 0;
 }
 
@@ -169,8 +199,8 @@ int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below
 {
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     *chosen = (struct generation){0};
-    checkpoint->leader = leader;
-    if (leader && !below && start_attempt(checkpoint, &workspace, err) < 0)
+    checkpoint->leader = leader && checkpoint->config.url;
+    if (checkpoint->leader && !below && start_attempt(checkpoint, &workspace, err) < 0)
         return -1;
     if (choose(checkpoint, below, chosen, err) < 0)
         return -1;
@@ -180,6 +210,8 @@ int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below
 int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
 {
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
+    if (!checkpoint->store)
+        return 0;
     if (enter(checkpoint, &workspace, err) < 0 || restore_directory(checkpoint, &workspace, generation, err) < 0)
         return -1;
     workspace_claim(&workspace, &checkpoint->claim);
@@ -219,17 +251,21 @@ static int must_leave_alone(struct checkpoint *checkpoint, const struct workspac
     return 0;
 }
 
-static int restore_newest(struct checkpoint *checkpoint, const struct workspace *workspace, struct generation *restored,
-                          struct err *err)
+/* It enters the directory unless the caller has, but not before there is something to do in it. */
+static int restore_newest(struct checkpoint *checkpoint, struct workspace *workspace, bool must_exist,
+                          struct generation *restored, struct err *err)
 {
     for (uint64_t below = 0;; below = restored->number) {
         if (choose(checkpoint, below, restored, err) < 0)
             return -1;
+        if (must_exist && !restored->number)
+            return err_of_kind(err, ERR_NOT_FOUND, "the store holds no generation");
+        if (workspace->root < 0 && enter(checkpoint, workspace, err) < 0)
+            return -1;
         if (restore_directory(checkpoint, workspace, restored, err) == 0)
             return 0;
-        if (err->kind != ERR_DAMAGED)
+        if (!passes_over(err))
             return -1;
-        log_warn("passing over a damaged generation: %s", err->text);
     }
 }
 
@@ -238,16 +274,41 @@ int checkpoint_resume(struct checkpoint *checkpoint, bool leader, struct generat
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     bool leave = false;
     *restored = (struct generation){0};
-    checkpoint->leader = leader;
-    if (leader ? start_attempt(checkpoint, &workspace, err) < 0
-               : enter(checkpoint, &workspace, err) < 0 || must_leave_alone(checkpoint, &workspace, &leave, err) < 0)
+    checkpoint->leader = leader && checkpoint->config.url;
+    if (checkpoint->leader && start_attempt(checkpoint, &workspace, err) < 0)
+        return -1;
+    if (!leader && checkpoint->config.url &&
+        (enter(checkpoint, &workspace, err) < 0 || must_leave_alone(checkpoint, &workspace, &leave, err) < 0))
         return -1;
     if (leave) {
         *restored = checkpoint->memo.at;
-    } else if (restore_newest(checkpoint, &workspace, restored, err) < 0) {
+    } else if (restore_newest(checkpoint, &workspace, false, restored, err) < 0) {
         *restored = (struct generation){0};
         return -1;
     }
     workspace_claim(&workspace, &checkpoint->claim);
     return 0;
+}
+
+static bool is_in_use(struct checkpoint *checkpoint)
+{
+    auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
+    auto_close int claim = -1;
+    struct err ignored;
+    return workspace_open(&workspace, checkpoint->config.dir, WORKSPACE_LOOK, &checkpoint->pulse, &ignored) == 0 &&
+           workspace_claim(&workspace, &claim);
+}
+
+int checkpoint_pull(struct checkpoint *checkpoint, uint64_t number, struct err *err)
+{
+    auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
+    struct generation found;
+    if (is_in_use(checkpoint)) {
+        err_set(err, "a running task uses %s", checkpoint->config.dir);
+        return err_hint(err,
+                        "its trainer would lose the files that it has saved: stop it, or pull to another directory");
+    }
+    if (!number)
+        return restore_newest(checkpoint, &workspace, true, &found, err);
+    return checkpoint_find(checkpoint, number, &found, err) < 0 ? -1 : checkpoint_restore(checkpoint, &found, err);
 }

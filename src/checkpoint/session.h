@@ -8,8 +8,8 @@
 struct checkpoint {
     struct checkpoint_config config; /* with the defaults filled in */
     char *url, *origin_url;
-    struct store *store;
-    struct store *origin; /* that of `restore_from`, or NULL */
+    struct store *store;  /* without a `url`, the starting point's, which is only read */
+    struct store *origin; /* the starting point's, beside a store of the job's own; or NULL */
     uint64_t origin_number;
     struct pulse pulse;
     struct strlist warned;
@@ -88,6 +88,9 @@ int survey_keep_orphans(struct checkpoint *checkpoint, struct err *err);
 /* The key that would mark a data key's folder. */
 char *survey_mark_of(const char *key);
 bool survey_is_mark(const char *key);
+
+/* Whether a trainer would find a whole checkpoint of a known kind. */
+int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, struct err *err);
 
 int prune_store(struct checkpoint *checkpoint, struct err *err);
 

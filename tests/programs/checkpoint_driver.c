@@ -9,6 +9,7 @@
 
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
+#include "tfsup/base/text.h"
 #include "tfsup/checkpoint.h"
 
 static int commit_forever(struct checkpoint *checkpoint, struct err *err)
@@ -34,8 +35,9 @@ static int print_fingerprint(const char *dir)
     struct err err;
     struct fingerprint fingerprint;
     int result = checkpoint_fingerprint(&(struct checkpoint_config){.dir = dir}, &fingerprint, NULL, &err);
-    puts(result < 0 ? err.text : fingerprint.text);
-    return result < 0;
+    bool failed = result < 0 || text_after(fingerprint.text, "torn-");
+    puts(failed ? err.text : fingerprint.text);
+    return failed;
 }
 
 int main(int argc, char **argv)

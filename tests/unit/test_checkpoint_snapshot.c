@@ -338,6 +338,7 @@ static const char *fingerprint_of(const char *dir, struct strlist *files)
 {
     struct fingerprint fingerprint;
     OK(checkpoint_fingerprint(&(struct checkpoint_config){.dir = absolute(dir)}, &fingerprint, files, &err));
+    assert_null(text_after(fingerprint.text, "torn-"));
     return kept(mem_strdup(fingerprint.text));
 }
 
