@@ -7,7 +7,7 @@
 #include "launch.h"
 #include "run.h"
 #include "tfsup/base/exit.h"
-#include "tfsup/store_check.h"
+#include "tfsup/store.h"
 
 static bool has_relative_entry(const char *path)
 {

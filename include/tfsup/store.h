@@ -32,6 +32,8 @@ struct store;
 /* Reads the back end's variables. Sends nothing yet. */
 struct store *store_open(const struct store_config *config, struct err *err);
 void store_close(struct store *store);
+/* Reads the store's settings and gets its credentials, perhaps from their issuer. Sends nothing to the store itself. */
+int store_check(const char *url, struct err *err);
 
 struct store_entry {
     const char *key;
@@ -70,6 +72,8 @@ const char *store_url_name(const char *url);
 /* Writes an object, atomically and durably, unless it exists: ERR_EXISTS, which a retry can also get from its own
  * write. */
 int store_create(struct store *store, const char *key, const void *bytes, size_t length, struct err *err);
+/* After a store_create: whether the server lacks create-only writes, so that we can only look before we write. */
+bool store_emulates_create_only(const struct store *store);
 
 /* An absent key is no error. */
 int store_delete(struct store *store, const struct strlist *keys, struct err *err);

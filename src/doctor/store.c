@@ -11,7 +11,6 @@
 #include "tfsup/base/fs.h"
 #include "tfsup/checkpoint.h"
 #include "tfsup/doctor.h"
-#include "tfsup/store_check.h"
 
 /* The sample grows until its upload takes long enough to tell the speed. A large one is several files. */
 #define FIRST_SAMPLE_BYTES ((uint64_t)256 << 10)

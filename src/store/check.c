@@ -1,4 +1,4 @@
-#include "tfsup/store_check.h"
+#include "tfsup/store.h"
 
 #include "azure/azure.h"
 #include "gcs/gcs.h"
