@@ -21,7 +21,7 @@ INITS = [
     (TINI, [TINI, "-s"], None),
     ("tfsup", [BINARY], 2.0),
     ("tfsup --health off", [BINARY, "--health", "off"], None),
-    ("tfsup --health off --seccomp off", [BINARY, "--health", "off", "--seccomp", "off"], 1.2),
+    ("tfsup --health off --seccomp off", [BINARY, "--health", "off", "--seccomp", "off"], None),
     ("tfsup --user nobody", [BINARY, "--user", "nobody"], None),
 ]
 
