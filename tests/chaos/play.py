@@ -133,7 +133,7 @@ def _play_end(rig, plan, landed):
     if plan.rounds:
         _await_training(rig)
     trap = _set_trap(rig, plan.finale) if plan.finale else None
-    (rig.disk("control") / "hurry").touch()
+    (rig.disk("control") / "no-pause").touch()
     if not plan.rounds:
         rig.start("dns")
     if plan.finale:

@@ -1,7 +1,7 @@
 """Usage: trainer.py CHECKPOINT_DIR STEPS
 
 Fits a tiny network with momentum under MultiWorkerMirroredStrategy. Each worker has data of its own, so every step
-needs all of them. The leader saves and idles after each step until the file `hurry` appears beside this script.
+needs all of them. The leader saves and idles after each step until the file `no-pause` appears beside this script.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 WIDTH, BATCH = 32, 8
-HURRY = Path(__file__).with_name("hurry")
+NO_PAUSE = Path(__file__).with_name("no-pause")
 
 
 def beat_until(event):
@@ -69,11 +69,11 @@ def main(directory, steps):
         Path(os.environ["TFSUP_HEARTBEAT_FILE"]).touch()
         if index == 0:
             os.pwrite(position, b"%d\n" % step, 0)
-            hurried = HURRY.exists()
-            if step == steps or not hurried:
+            pauses = not NO_PAUSE.exists()
+            if step == steps or pauses:
                 manager.save(step)
             report("trained")
-            time.sleep(0 if hurried else 1)
+            time.sleep(1 if pauses else 0)
     report("finished at")
 
 

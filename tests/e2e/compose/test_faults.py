@@ -10,11 +10,11 @@ from harness.trainers import final_weights, first_step, last_saved_step
 pytestmark = [pytest.mark.docker, pytest.mark.tensorflow, pytest.mark.timeout(900)]
 
 SAVE_EVERY = 4
-HURRY = "/tmp/hurry"
+NO_PAUSE = "/tmp/no-pause"
 # The example, which leaves out its pauses once that file exists.
 PACED_CHIEF = f"""
 import os, time, types, parameter_server
-parameter_server.time = types.SimpleNamespace(sleep=lambda seconds: os.path.exists("{HURRY}") or time.sleep(seconds))
+parameter_server.time = types.SimpleNamespace(sleep=lambda seconds: os.path.exists("{NO_PAUSE}") or time.sleep(seconds))
 parameter_server.main()
 """
 
@@ -124,7 +124,7 @@ def test_parameter_server_job_trains_on_without_a_worker_and_takes_replacements_
     job.replace("worker-0", "worker-1", HOST_1=111)
     for worker in workers:
         worker.wait_for_log("serving")
-    chief.exec("touch", HURRY)
+    chief.exec("touch", NO_PAUSE)
 
     assert [task.wait() for task in (chief, ps, *workers)] == [0, 0, 0, 0]
     assert chief.logs().count("starting at step") == ps.logs().count("serving") == 1
