@@ -43,12 +43,9 @@ LIBRARIES := -lcurl -levent_openssl -levent_extra -levent_core -lssl -lcrypto -l
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 MODULE_SOURCES := $(sort $(wildcard src/*/*.c src/*/*/*.c))
 COMMAND_SOURCES := $(sort $(wildcard cmd/tfsup/*.c))
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-# Small static programs that the end-to-end tests run as trainers, or use to drive one module.
-TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/programs/*.c))
 C_FILES := $(sort $(shell find cmd src include $(wildcard tests) -name '*.[ch]'))
 
-.PHONY: all clean format lint-c test-programs unit
+.PHONY: all docs clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -69,29 +66,47 @@ $(BUILD)/tfsup: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libtfsup.a
 	@echo "ld $@"
 	@$(LINK) $^ $(LIBRARIES) -Wl,-Map=$@.map -o $@
 
-$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/libtfsup.a
-	@mkdir -p $(@D) && echo "ld $@"
-	@$(LINK) $^ -lcmocka $(LIBRARIES) -o $@
+# The page's files become arrays of bytes, each with the hash by which its Content-Security-Policy allows it.
+PAGE_FILES := $(addprefix src/health/page.,html css js)
 
-test-programs: $(TEST_PROGRAMS)
+$(BUILD)/generated/page.inc: $(PAGE_FILES) Makefile
+	@mkdir -p $(@D)
+	@set -e; for file in $(PAGE_FILES); do \
+		echo "static const char page_$${file##*.}[] = {"; \
+		od -An -v -tx1 $$file | sed "s/ \(..\)/'\\\\x\1',/g"; \
+		echo "0};"; \
+		hash=$$(sha256sum <$$file | cut -c1-64 | tr a-f A-F | basenc --decode --base16 | base64); \
+		echo "#define PAGE_HASH_$${file##*.} \"'sha256-$$hash'\""; \
+	done >$@
 
-unit: $(UNIT_TESTS)
-	@set -e; for test in $^; do echo "$$test"; "$$test"; done
+$(call objects,src/health/page.c): $(BUILD)/generated/page.inc
 
-format:
-	clang-format -i $(C_FILES)
+# The default system-call filter is compiled during the build. Its generator is a program for the target, so a cross
+# build runs it under an emulator.
+$(BUILD)/default-filter: $(call objects,cmd/default-filter/main.c src/sandbox/rules.c $(wildcard src/base/*.c))
+	@echo "ld $@"
+	@$(LINK) $^ $(LIBRARIES) -o $@
 
-# One stamp for each file, remade when its object is.
-$(BUILD)/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy
-	@mkdir -p $(@D) && echo "clang-tidy $*.c"
-	@clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) -Wno-unknown-warning-option >$@.log 2>&1 || { cat $@.log; exit 1; }
-	@touch $@
+$(BUILD)/generated/default_filter.inc: $(BUILD)/default-filter
+	@mkdir -p $(@D)
+	@$(EMULATOR) $< >$@
 
-lint-c: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
-	@clang-format --dry-run --Werror $(C_FILES)
+$(call objects,src/sandbox/filter.c): $(BUILD)/generated/default_filter.inc
+
+# Prints the options' reference, the man page and the completions.
+$(BUILD)/tfsup-docs: $(call objects,cmd/tfsup-docs/main.c) $(BUILD)/libtfsup.a
+	@echo "ld $@"
+	@$(LINK) $^ $(LIBRARIES) -o $@
+
+docs: $(BUILD)/tfsup-docs
+	@{ sed '/^<!-- generated/q' docs/options.md && $<; } >$(BUILD)/options.md
+	@mv $(BUILD)/options.md docs/options.md
 
 clean:
 	rm -rf $(BUILD)
 
+include src/gpu/gpu.mk
+# The top-level Dockerfile builds without these. Each may use what those before it define.
+-include images/images.mk tests/programs.mk tests/sim.mk tests/instrumented.mk tests/tests.mk
+
 -include $(patsubst %.c,$(BUILD)/obj/%.d,$(filter %.c,$(C_FILES)))
-include $(wildcard src/*/*.mk images/*.mk tests/*.mk)

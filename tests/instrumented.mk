@@ -2,16 +2,30 @@
 # `make instrumented` leaves it in build/instrumented, laid out like build. `make instrumented I=tfsup` makes one file.
 
 INSTRUMENTED := $(BUILD)/instrumented
-# Other makefiles add theirs, so that one run of make builds them all. The names are relative to $(INSTRUMENTED).
-INSTRUMENTED_FILES += tfsup $(UNIT_TESTS:$(BUILD)/%=%)
-I = $(INSTRUMENTED_FILES)
+FUZZ_TARGETS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
-.PHONY: instrumented
+# These programs hand their reports to tests/sanitize/checked.sh. The names are relative to $(INSTRUMENTED).
+REPORTING := tfsup sim/sim tests/sanitize/canary $(UNIT_TESTS:$(BUILD)/%=%) \
+	$(filter %_driver,$(TEST_PROGRAMS:$(BUILD)/%=%))
+I = $(REPORTING) $(FUZZ_TARGETS:%=fuzz/%)
+
+# The counters lie in a mapped file (%c), so a process counts however it ends. UBSan lets it go on, and the run still fails.
+COVERAGE := $(BUILD)/coverage
+COVERAGE_FLAGS := -fprofile-instr-generate=$(abspath $(COVERAGE))/records/%c%m.profraw -fcoverage-mapping \
+	-fprofile-update=atomic -mllvm -runtime-counter-relocation -Wno-unused-command-line-argument -fsanitize-recover=undefined
+
+.PHONY: instrumented coverage-build
 
 instrumented: $(SYSROOT_STAMP) | deps-clang
 	@$(MAKE) --no-print-directory BUILD=$(INSTRUMENTED) INSTRUMENTING=yes $(addprefix $(INSTRUMENTED)/,$(I))
 
-# That run has the usual rules, with these commands. What uses CC itself, like the GPU probe, stays as it is.
+coverage-build:
+	@$(MAKE) --no-print-directory instrumented INSTRUMENTED=$(COVERAGE) I='$(REPORTING)' COUNTERS='$(COVERAGE_FLAGS)'
+
+$(call objects,tests/sanitize/reports.c) $(BUILD)/tidy/tests/sanitize/reports.ok: \
+	private SOURCE_FLAGS += -DREPORTS_FILE='"$(abspath $(BUILD))/records/reports"'
+
+# The inner run of make has the usual rules, with these commands. What uses CC itself, like the GPU probe, stays as it is.
 ifdef INSTRUMENTING
 CLANG := clang
 COUNTERS := -fsanitize=fuzzer-no-link
@@ -25,4 +39,20 @@ LINK = $(CLANG) $(SANITIZERS) -no-pie -B$(LIBRARY_DIR) -L$(LIBRARY_DIR) -Wl,--sy
 	-Wl,--dynamic-linker=$(wildcard $(LIBRARY_DIR)/ld-linux-*),-rpath=$(LIBRARY_DIR),--disable-new-dtags \
 	-Wl,--gc-sections $(WRAPPED:%=-Wl,--wrap=%) -Wl,-u,__wrap_dlopen,-u,__wrap_nl_langinfo
 LIBRARIES := -Wl,-Bstatic $(filter-out -lm,$(LIBRARIES)) -Wl,-Bdynamic -lm
+
+$(addprefix $(BUILD)/,$(REPORTING)): $(call objects,tests/sanitize/reports.c)
+$(BUILD)/tests/unit/test_gpu_sample: | fake-gpus
+# The sanitizers call it before they are ready.
+$(call objects,tests/sanitize/reports.c): private SANITIZERS :=
+
+# A target that defines __wrap_NAME takes the place of NAME.
+FUZZ_WRAPS = $$(nm --defined-only $(filter %.o,$^) | sed -n 's/.* __wrap_/-Wl,--wrap=/p')
+
+$(BUILD)/fuzz/%: $(call objects,tests/fuzz/fuzz_%.c tests/fuzz/rig.c) $(BUILD)/libtfsup.a
+	@mkdir -p $(@D) && echo "ld $@"
+	@$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPS) $(filter %.o,$^) $(filter %.a,$^) $(LIBRARIES) -o $@
+
+$(addprefix $(BUILD)/fuzz/,store credentials services): $(call objects,tests/fuzz/server.c)
+$(BUILD)/fuzz/job: $(call objects,cmd/tfsup/launch_text.c cmd/tfsup/launch_script.c)
+$(BUILD)/fuzz/services: $(call objects,cmd/tfsup/status_table.c)
 endif

@@ -1,11 +1,8 @@
-"""The jobs of compose/ and the top-level Dockerfile, on Docker Engine."""
-
-import uuid
+"""The README's job, compose/srv, on Docker Engine."""
 
 import pytest
 
-from harness.compose import STEPS, docker, image
-from harness.process import ROOT
+from harness.compose import STEPS
 from harness.trainers import first_step, last_saved_step
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(900)]
@@ -39,15 +36,3 @@ def test_srv_job_resumes_on_empty_disks_to_the_weights_of_the_unbroken_env_list_
     assert job.finish() == unbroken_weights
     (resumed_at,) = {first_step(worker.logs()) for worker in job.workers()}
     assert saved <= resumed_at < STEPS
-
-
-def test_dockerfile_builds_a_binary_that_runs_in_an_empty_image():
-    tag = f"tfsup-test-{uuid.uuid4().hex[:8]}"
-    docker("build", "--force-rm", "--build-arg", f"BASE={image('base')}", "--tag", tag, ROOT, timeout=800)
-    try:
-        run = ["run", "--rm", "--network", "none", tag]
-        # The only program in the image is tfsup, so it supervises itself.
-        assert "curl" in docker(*run, "--", "/tfsup", "--version").stdout
-        assert docker(*run, "--", "/bin/sh", check=False).returncode == 127
-    finally:
-        docker("rmi", "--no-prune", tag)

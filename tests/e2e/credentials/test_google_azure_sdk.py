@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from harness.identity import AZURE_RESOURCE, AZURE_SOURCES, CLIENT, GOOGLE_SCOPE
+from harness.oauth import AZURE_RESOURCE, AZURE_SOURCES, CLIENT, GOOGLE_SCOPE
 from harness.process import BASE_ENV, CACHE
 
 # It reads the metadata server's address on import, so it needs a process of its own.
@@ -25,24 +25,22 @@ for variables in json.loads(sys.argv[1]):
 """
 
 
-def test_google_auth_takes_each_source_in_the_same_order(programs, identity, certificates, workdir):
-    metadata = identity.env("google-metadata")
-    identity.env("google-key")
-    key = identity.file
-    home = identity.env("google-gcloud")["HOME"]
+def test_google_auth_takes_each_source_in_the_same_order(programs, oauth, certificates, workdir):
+    metadata = oauth.env("google-metadata")
+    oauth.env("google-key")
+    key = oauth.file
+    home = oauth.env("google-gcloud")["HOME"]
     steps = [{}, {"HOME": str(home)}, {"GOOGLE_APPLICATION_CREDENTIALS": str(key)}]
     env = metadata | {"HOME": workdir, "CLOUDSDK_CONFIG": None, "REQUESTS_CA_BUNDLE": certificates.ca}
     env |= {"GOOGLE_CLOUD_PROJECT": "project"}
-    sdk = programs.run(
-        CACHE / "venv/bin/python", "-c", GOOGLE, json.dumps(steps), f"{identity.secure.url}/token", env=env
-    )
+    sdk = programs.run(CACHE / "venv/bin/python", "-c", GOOGLE, json.dumps(steps), f"{oauth.secure.url}/token", env=env)
     assert sdk.returncode == 0
-    assert sdk.stdout.split() == [grant.token for grant in identity.grants]
-    assert [grant.source for grant in identity.grants] == ["google-metadata", "google-user", "google-key"]
+    assert sdk.stdout.split() == [grant.token for grant in oauth.grants]
+    assert [grant.source for grant in oauth.grants] == ["google-metadata", "google-user", "google-key"]
 
 
 @pytest.mark.parametrize("first", range(len(AZURE_SOURCES)), ids=AZURE_SOURCES)
-def test_azure_identity_takes_each_source_in_the_same_order(identity, certificates, first):
+def test_azure_identity_takes_each_source_in_the_same_order(oauth, certificates, first):
     from azure.identity import DefaultAzureCredential
 
     env = BASE_ENV | {
@@ -51,12 +49,12 @@ def test_azure_identity_takes_each_source_in_the_same_order(identity, certificat
         "AZURE_TOKEN_CREDENTIALS": "prod",
     }
     for source in AZURE_SOURCES[first:]:
-        env |= identity.env(source)
+        env |= oauth.env(source)
     with (
         mock.patch.dict(os.environ, {name: str(value) for name, value in env.items()}, clear=True),
         DefaultAzureCredential(disable_instance_discovery=True) as credential,
     ):
         token = credential.get_token(f"{AZURE_RESOURCE}/.default")
-    [grant] = identity.grants
+    [grant] = oauth.grants
     assert (grant.source, grant.token, grant.fields["client_id"]) == (AZURE_SOURCES[first], token.token, CLIENT)
     assert token.expires_on == pytest.approx(grant.end, abs=60)

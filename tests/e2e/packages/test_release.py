@@ -1,4 +1,4 @@
-"""The release's files, `make install` and pip's build from a git URL, each used as a user would."""
+"""The release's files, `make install`, the Dockerfile and pip's build from a git URL, each used as a user would."""
 
 import hashlib
 import json
@@ -249,3 +249,16 @@ def test_two_tasks_restore_with_a_read_only_root_no_capabilities_and_no_root(hos
             assert (step.read_text(), step.stat().st_uid) == ("2\n", NOBODY)
     finally:
         docker("rm", "--force", *(task.name for task in tasks), check=False)
+
+
+@pytest.mark.docker
+def test_dockerfile_builds_a_binary_that_runs_in_an_empty_image():
+    tag = f"tfsup-test-{uuid.uuid4().hex[:8]}"
+    docker("build", "--force-rm", "--build-arg", f"BASE={image('base')}", "--tag", tag, ROOT, timeout=800)
+    try:
+        run = ["run", "--rm", "--network", "none", tag]
+        # The only program in the image is tfsup, so it supervises itself.
+        assert "curl" in docker(*run, "--", "/tfsup", "--version").stdout
+        assert docker(*run, "--", "/bin/sh", check=False).returncode == 127
+    finally:
+        docker("rmi", "--no-prune", tag)

@@ -21,7 +21,7 @@ import pytest
 from harness.azure_blob import ACCOUNT, CONTAINER, AzureBlob
 from harness.deploy import DEPLOY, definition
 from harness.hosts import Hosts
-from harness.identity import CLIENT
+from harness.oauth import CLIENT
 from harness.process import wait_until
 from harness.service import Reply, Server
 from harness.tls import make_certificates
@@ -169,14 +169,14 @@ class Metadata(Server):
 
     address = Hosts.gateway
 
-    def __init__(self, identity):
-        self._identity = identity
+    def __init__(self, oauth):
+        self._oauth = oauth
         super().__init__()
 
     def respond(self, request, body):
         try:
             reply = urllib.request.urlopen(
-                urllib.request.Request(self._identity.plain.url + request.target, headers=request.headers)
+                urllib.request.Request(self._oauth.plain.url + request.target, headers=request.headers)
             )
         except urllib.error.HTTPError as refusal:
             reply = refusal
@@ -213,12 +213,12 @@ class Pool:
 
 
 @pytest.fixture
-def pool(workdir, programs, containers, identity, tmp_path_factory):
+def pool(workdir, programs, containers, oauth, tmp_path_factory):
     directory = tmp_path_factory.mktemp("azure")
     certificates = make_certificates(directory, f"IP:{Hosts.gateway}")
-    with Storage(directory, certificates, identity.accepts) as store, Metadata(identity) as metadata:
+    with Storage(directory, certificates, oauth.accepts) as store, Metadata(oauth) as metadata:
         yield Pool(workdir, programs, containers, store, metadata)
-    assert {(grant.source, grant.fields["client_id"]) for grant in identity.grants} == {("azure-imds", CLIENT)}
+    assert {(grant.source, grant.fields["client_id"]) for grant in oauth.grants} == {("azure-imds", CLIENT)}
 
 
 def test_the_coordination_command_starts_the_others_and_the_primary_leads_and_outlasts_them(pool):

@@ -44,9 +44,9 @@ class Cloud:
 
 
 @pytest.fixture
-def cloud(tmp_path, workdir, hosts, identity, metadata):
+def cloud(tmp_path, workdir, hosts, oauth, metadata):
     """The metadata server listens on loopback, so the machines reach it through a relay."""
-    env = identity.env("google-metadata")
+    env = oauth.env("google-metadata")
 
     def choose(request):
         return metadata.address if request.path.endswith("/preempted") else env["GCE_METADATA_HOST"]
@@ -55,7 +55,7 @@ def cloud(tmp_path, workdir, hosts, identity, metadata):
         address = hosts.gateway
 
     certificates = make_certificates(workdir, f"IP:{hosts.gateway}")
-    with Relay(hosts, choose) as relay, Bucket(tmp_path / "gcs", certificates, identity.accepts) as gcs:
+    with Relay(hosts, choose) as relay, Bucket(tmp_path / "gcs", certificates, oauth.accepts) as gcs:
         yield Cloud(gcs, {**env, "GCE_METADATA_HOST": relay.host})
 
 

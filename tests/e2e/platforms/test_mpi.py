@@ -9,7 +9,7 @@ from harness.layouts import REPORTER, reports, saver
 from harness.process import ROOT
 from harness.trainers import EXAMPLES, PYTHON, TRAINER_ENV, final_weights
 
-pytestmark = [pytest.mark.scheduler, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 JOB = ROOT / "docs/deploy/mpi.sh"
 RANK = {
@@ -32,6 +32,7 @@ def placed(workdir):
     return [(task["node"], task["entry"]) for task in tasks]
 
 
+@pytest.mark.scheduler
 def test_ranks_on_one_host_need_no_option(mpi, workdir):
     assert mpi.start("mpirun", "-n", 3, "--oversubscribe", "tfsup", "--", *REPORTER).wait() == 0
     assert placed(workdir) == [("node01", f"localhost:{port}") for port in (2222, 2223, 2224)]
@@ -41,6 +42,7 @@ def test_ranks_on_one_host_need_no_option(mpi, workdir):
     ("mapping", "expected"),
     [("slot", [(1, 2222), (1, 2223), (2, 2222), (2, 2223)]), ("node", [(1, 2222), (2, 2222), (1, 2223), (2, 2223)])],
 )
+@pytest.mark.scheduler
 def test_ranks_on_several_hosts_meet_at_mpirun(mpi, nodes, workdir, mapping, expected):
     options = [] if mpi.major_version() < 5 else ["--join", nodes.address("node01")]
     job = mpi.start("mpirun", "--host", "node01:2,node02:2", "--map-by", mapping, "tfsup", *options, "--", *REPORTER)
@@ -48,6 +50,7 @@ def test_ranks_on_several_hosts_meet_at_mpirun(mpi, nodes, workdir, mapping, exp
     assert placed(workdir) == [(f"node0{host}", f"{nodes.address(f'node0{host}')}:{port}") for host, port in expected]
 
 
+@pytest.mark.scheduler
 def test_from_a_login_host_the_error_gives_the_option_that_works(mpi, workdir):
     def run(*options):
         return mpi.start("mpirun", "--host", "node02:2,node03", "tfsup", *options, "--", *REPORTER, on="login")
@@ -59,6 +62,7 @@ def test_from_a_login_host_the_error_gives_the_option_that_works(mpi, workdir):
     assert [node for node, _ in placed(workdir)] == ["node02", "node02", "node03"]
 
 
+@pytest.mark.scheduler
 def test_mpiruns_host_file_serves_with_one_rank_on_each_host(mpi, workdir):
     (workdir / "hostfile").write_text("node02 slots=1\nnode01 slots=1\n")
     job = mpi.start("mpirun", "--hostfile", "hostfile", "tfsup", "--hosts", "file:hostfile", "--", *REPORTER)
@@ -70,6 +74,7 @@ def test_mpiruns_host_file_serves_with_one_rank_on_each_host(mpi, workdir):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.scheduler
 def test_job_file_trains_with_tensorflow(start_job, workdir):
     env = [f"{name}={value}" for name, value in TRAINER_ENV.items()]
     job = start_job("env", *env, PYTHON, EXAMPLES / "custom_loop.py", "%checkpoint_path%", "--steps", 100)
@@ -78,6 +83,7 @@ def test_job_file_trains_with_tensorflow(start_job, workdir):
     assert "ckpt-100.index" in max(workdir.glob("checkpoints/run-1/commits/*.json")).read_text()
 
 
+@pytest.mark.scheduler
 def test_a_repeated_stop_leaves_time_for_a_slow_save_and_the_next_run_resumes(start_job):
     job = start_job(*saver("wait", 0))
     job.wait_for_log("run 1 started", count=2)
@@ -93,6 +99,7 @@ def test_a_repeated_stop_leaves_time_for_a_slow_save_and_the_next_run_resumes(st
     assert job.stdout.count("run 2 started") == 2
 
 
+@pytest.mark.scheduler
 def test_exit_42_is_retried_and_a_trainers_own_failure_is_not(start_job):
     job = start_job(*saver(42, 7))
     assert job.wait() == 7

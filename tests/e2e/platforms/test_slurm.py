@@ -10,7 +10,7 @@ from harness.layouts import REPORTER, reports, saver
 from harness.process import ROOT, wait_until
 from harness.trainers import EXAMPLES, PYTHON, TRAINER_ENV, final_weights
 
-pytestmark = [pytest.mark.scheduler, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 JOB = ROOT / "docs/deploy/slurm.sh"
 STEP = {
@@ -37,6 +37,7 @@ def saved_runs(tfsup, workdir, job):
     return (workdir / "pulled/runs").read_text()
 
 
+@pytest.mark.scheduler
 def test_every_layout_gives_one_cluster_in_which_each_task_has_its_own_node(slurm, workdir):
     (workdir / "order").write_text("node03\nnode01\nnode03\nnode02\nnode01\n")
     four_two_one = ["node01:2222", "node01:2223", "node01:2224", "node01:2225", "node02:2222", "node02:2223"]
@@ -58,6 +59,7 @@ def test_every_layout_gives_one_cluster_in_which_each_task_has_its_own_node(slur
             assert task["TFSUP_TASK_LOCAL_RANK"] == task["SLURM_LOCALID"]
 
 
+@pytest.mark.scheduler
 def test_heterogeneous_step_whose_node_ids_are_not_in_the_order_of_its_list(slurm, workdir):
     command = ["tfsup", "--", *REPORTER]
     slurm.run("srun", "-n1", "-w", "node03", *command, ":", "-n2", "-w", "node01", *command)
@@ -69,6 +71,7 @@ def test_heterogeneous_step_whose_node_ids_are_not_in_the_order_of_its_list(slur
     ]
 
 
+@pytest.mark.scheduler
 def test_a_step_smaller_than_its_job_and_the_batch_script_itself(slurm, workdir):
     (workdir / "job.sh").write_text(
         "#!/bin/sh -e\ntfsup -- sh -c 'echo \"alone with ${TF_CONFIG-nothing}\"'\n"
@@ -83,6 +86,7 @@ def test_a_step_smaller_than_its_job_and_the_batch_script_itself(slurm, workdir)
 
 
 @pytest.mark.parametrize("step", ["-N1 -w node03", "-N2"])
+@pytest.mark.scheduler
 def test_a_batch_script_ignores_the_step_that_submitted_it(slurm, workdir, step):
     submit = "[ $SLURM_PROCID != 0 ] || sbatch --parsable -N1 -n1 -w node01 --wrap 'tfsup plan --json >plan.json'"
     job = slurm.job(slurm.run("srun", *step.split(), "sh", "-c", submit).strip())
@@ -91,6 +95,7 @@ def test_a_batch_script_ignores_the_step_that_submitted_it(slurm, workdir, step)
     assert (result["platform"], result["tf_config"]) == ("slurm", None)
 
 
+@pytest.mark.scheduler
 def test_join_serves_where_node_names_do_not_resolve(slurm, workdir):
     (workdir / "job.sh").write_text('#!/bin/sh\nsrun tfsup --join "$(hostname)" -- "$@"\n')
     assert slurm.submit("-N2", "--ntasks-per-node=2", "job.sh", *REPORTER).wait() == ("COMPLETED", 0)
@@ -98,6 +103,7 @@ def test_join_serves_where_node_names_do_not_resolve(slurm, workdir):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.scheduler
 def test_job_file_trains_with_tensorflow(slurm, workdir):
     job = slurm.submit(JOB, PYTHON, EXAMPLES / "custom_loop.py", "%checkpoint_path%", "--steps", 100, env=TRAINER_ENV)
     assert job.wait(400) == ("COMPLETED", 0)
@@ -105,6 +111,7 @@ def test_job_file_trains_with_tensorflow(slurm, workdir):
     assert "ckpt-100.index" in commits(workdir, job)[-1].read_text()
 
 
+@pytest.mark.scheduler
 def test_two_jobs_share_their_nodes_and_scancel_commits_and_does_not_requeue(slurm, tfsup, workdir):
     jobs = [slurm.submit("-w", "node[01-02]", "--ntasks-per-node=2", JOB, *saver("wait")) for _ in range(2)]
     for job in jobs:
@@ -117,6 +124,7 @@ def test_two_jobs_share_their_nodes_and_scancel_commits_and_does_not_requeue(slu
     assert saved_runs(tfsup, workdir, jobs[0]) == "1"
 
 
+@pytest.mark.scheduler
 def test_the_warning_before_the_time_limit_saves_requeues_and_resumes_on_other_nodes(slurm, workdir):
     job = slurm.submit(JOB, *saver("wait", 0))
     job.wait_for_log("run 1 started", count=2)
@@ -132,6 +140,7 @@ def test_the_warning_before_the_time_limit_saves_requeues_and_resumes_on_other_n
     assert (job.fields()["Restarts"], job.fields()["NodeList"]) == ("1", "node[02-03]")
 
 
+@pytest.mark.scheduler
 def test_a_trainers_own_failure_is_not_requeued(slurm):
     job = slurm.submit(JOB, *saver(7))
     assert job.wait() == ("FAILED", 7)
@@ -153,6 +162,7 @@ def generated_list(rng):
     return ",".join(item() for _ in range(rng.randint(1, 4)))
 
 
+@pytest.mark.scheduler
 def test_host_lists_mean_what_they_mean_to_scontrol(slurm, nodes, plan):
     rng = random.Random(1)
     for _ in range(30):

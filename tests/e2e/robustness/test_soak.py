@@ -55,6 +55,7 @@ def sample(job):
 
 
 @pytest.mark.timeout(180 + RESTARTS)
+@pytest.mark.soak
 @pytest.mark.static
 def test_memory_and_descriptors_stay_flat(tmp_path, workdir, bucket):
     os.mkfifo(workdir / "turn")

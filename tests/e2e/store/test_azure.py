@@ -148,27 +148,27 @@ def test_a_wrong_clock_is_corrected(store, azure, seconds):
     assert len(azure.keys()) == 3
 
 
-def test_a_token_comes_with_a_version_and_is_renewed_after_a_refusal(store, azure, identity):
+def test_a_token_comes_with_a_version_and_is_renewed_after_a_refusal(store, azure, oauth):
     def revoke(exchange):
-        identity.revoke()
+        oauth.revoke()
         exchange.send(exchange.forward())
 
-    azure.judge_token, store.env = identity.accepts, azure.env_without_key | identity.env("azure-imds")
+    azure.judge_token, store.env = oauth.accepts, azure.env_without_key | oauth.env("azure-imds")
     azure.on("finish", revoke)
     store.upload({"a": THREE_PARTS})
-    assert (len(identity.grants), azure.keys()) == (2, ["job/a"])
+    assert (len(oauth.grants), azure.keys()) == (2, ["job/a"])
     azure.on(None, f.refuse("denied"))
     assert "Storage Blob Data Contributor" in store.call("list", "", expect="other").hint
 
 
 @pytest.mark.parametrize("source", ["key", "signature", "token"])
-def test_a_secret_follows_no_redirect_and_is_not_quoted_from_a_reply(store, azure, identity, tmp_path, source):
+def test_a_secret_follows_no_redirect_and_is_not_quoted_from_a_reply(store, azure, oauth, tmp_path, source):
     def quote(exchange):
         request = exchange.request
         token = request.headers.get("authorization", "").partition("Bearer")[2]
         exchange.send(azure.error(400, "InvalidUri", message=f"{token} {request.target}"))
 
-    secrets = {"key": azure.env, "signature": {"AZURE_STORAGE_SAS_TOKEN": SAS}, "token": identity.env("azure-imds")}
+    secrets = {"key": azure.env, "signature": {"AZURE_STORAGE_SAS_TOKEN": SAS}, "token": oauth.env("azure-imds")}
     store.env = azure.env_without_key | secrets[source]
     with AzureBlob(tmp_path / "elsewhere") as elsewhere:
         azure.on(None, f.answer(307, headers={"location": f"{elsewhere.account_url}/bucket/job/a?{SAS}"}))
@@ -178,7 +178,7 @@ def test_a_secret_follows_no_redirect_and_is_not_quoted_from_a_reply(store, azur
         assert elsewhere.requests() == []
     assert "redirects are not followed" in reports[0].hint
     assert "InvalidUri" in reports[1].error
-    assert [each for each in (SECRET, KEY, *(grant.token for grant in identity.grants)) if each in str(reports)] == []
+    assert [each for each in (SECRET, KEY, *(grant.token for grant in oauth.grants)) if each in str(reports)] == []
 
 
 # Replies

@@ -18,11 +18,11 @@ def store(programs, workdir, gcs):
 
 
 @pytest.fixture
-def machine(store, gcs, identity):
+def machine(store, gcs, oauth):
     """The bucket takes only the tokens of the metadata server."""
-    gcs.judge = identity.accepts
-    store.env |= identity.env("google-metadata")
-    return identity
+    gcs.judge = oauth.accepts
+    store.env |= oauth.env("google-metadata")
+    return oauth
 
 
 def send(reply):

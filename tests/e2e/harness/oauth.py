@@ -1,8 +1,8 @@
 """Mocks of Google's and Azure's token services. credentials/test_google_azure_sdk.py proves them with the SDKs.
 
-def test_upload(identity):
-    identity.lifetime = 2
-    env = identity.env("google-metadata")   # and give identity.accepts to the mock of the store
+def test_upload(oauth):
+    oauth.lifetime = 2
+    env = oauth.env("google-metadata")   # and give oauth.accepts to the mock of the store
 """
 
 import functools
@@ -47,7 +47,7 @@ def require(condition, reason):
         raise RefusedError(reason)
 
 
-class Identity:
+class OAuth:
     """`grants` holds each token given, with its source, its end and the request's fields.
 
     `intercept` may be a function of the handler and the fields. It sees each request for a token, and returns true
@@ -205,8 +205,8 @@ class FormWeb(Web):
 
 
 @pytest.fixture
-def identity(certificates, workdir):
-    directory = workdir / "identity"
+def oauth(certificates, workdir):
+    directory = workdir / "oauth"
     directory.mkdir()
     with Web() as plain, FormWeb(certificates) as secure:
-        yield Identity(plain, secure, certificates, directory)
+        yield OAuth(plain, secure, certificates, directory)
