@@ -13,12 +13,8 @@ void strlist_done(struct strlist *list)
 
 void strlist_add_owned(struct strlist *list, char *text)
 {
-    if (list->count + 2 > list->capacity) {
-        list->capacity = 2 * list->capacity + 16;
-        list->items = mem_resize(list->items, list->capacity, sizeof(char *));
-    }
-    list->items[list->count++] = text;
-    list->items[list->count] = NULL;
+    *ARRAY_ADD(list->items, list->count) = text;
+    list->items = mem_grow(list->items, list->count, sizeof text); /* the NULL that ends it */
 }
 
 void strlist_add(struct strlist *list, const char *text)

@@ -45,15 +45,10 @@ void cluster_done(struct cluster *cluster)
 
 void cluster_add(struct cluster *cluster, enum role role, const char *host, uint16_t port)
 {
-    uint32_t rank = cluster->count++;
-    cluster->tasks = mem_resize(cluster->tasks, cluster->count, sizeof *cluster->tasks);
-    bool follows = rank > 0 && cluster->tasks[rank - 1].role == role;
-    cluster->tasks[rank] = (struct task){
-        .role = role,
-        .index = follows ? cluster->tasks[rank - 1].index + 1 : 0,
-        .host = mem_strdup(host),
-        .port = port,
-    };
+    const struct task *last = cluster->count ? &cluster->tasks[cluster->count - 1] : NULL;
+    uint32_t index = last && last->role == role ? last->index + 1 : 0;
+    *ARRAY_ADD(cluster->tasks, cluster->count) =
+        (struct task){.role = role, .index = index, .host = mem_strdup(host), .port = port};
 }
 
 void cluster_copy(struct cluster *to, const struct cluster *from)

@@ -15,7 +15,7 @@ static void watch_socket(void *data, ares_socket_t fd, int readable, int writabl
     while (at < channel->socket_count && channel->sockets[at].fd != fd)
         at++;
     if (at == channel->socket_count)
-        channel->sockets = mem_resize(channel->sockets, ++channel->socket_count, sizeof *channel->sockets);
+        (void)ARRAY_ADD(channel->sockets, channel->socket_count);
     channel->sockets[at] =
         (struct pollfd){.fd = fd, .events = (short)((readable ? POLLIN : 0) | (writable ? POLLOUT : 0))};
     if (!readable && !writable)

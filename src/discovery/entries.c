@@ -20,11 +20,7 @@ int entries_add(struct entries *entries, const struct endpoint *entry, struct er
         err_set(err, "more tasks than the limit of %d", LIMIT_TASKS);
         return err_hint(err, "check the ranges, or use fewer tasks with several GPUs each");
     }
-    if (entries->count == entries->capacity) {
-        entries->capacity = 2 * entries->capacity + 8;
-        entries->items = mem_resize(entries->items, entries->capacity, sizeof *entries->items);
-    }
-    entries->items[entries->count++] = *entry;
+    *ARRAY_ADD(entries->items, entries->count) = *entry;
     return 0;
 }
 

@@ -7,7 +7,7 @@
 /* All zeroes is an empty one. */
 struct entries {
     struct endpoint *items;
-    size_t count, capacity;
+    size_t count;
 };
 
 #define auto_entries auto_done(entries_done)

@@ -9,46 +9,28 @@
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/limits.h"
+#include "tfsup/base/read_text.h"
 
-enum { QUIET_MS = 1000, WRITER_PAUSE_MS = 5000, DOS_END_OF_FILE = 0x1a };
+enum { QUIET_MS = 1000, WRITER_PAUSE_MS = 5000 };
 
-/* Host names are ASCII. Of other characters, only the blanks that editors and web pages slip in mean anything. */
-static char narrow(uint32_t point)
+/* What editors and web pages slip in. A byte order mark is among them, since `cat` leaves one where it joins files. */
+static const char wide_blanks[] = "\u00a0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u200b"
+                                  "\u202f\u3000\ufeff";
+
+/* Host names are ASCII. Any other character is a blank, or becomes a question mark, which an error can show. */
+static void keep_to_ascii(char *line)
 {
-    if (point == DOS_END_OF_FILE || point == 0xa0 || point == 0xfeff || (point >= 0x2000 && point <= 0x200b) ||
-        point == 0x202f || point == 0x3000)
-        return ' ';
-    return (char)(point < 0x80 ? point : '?');
-}
-
-static void decode_utf16(const unsigned char *bytes, size_t length, bool big_endian, struct buf *text)
-{
-    for (size_t i = 0; i + 1 < length; i += 2)
-        buf_add_char(text, narrow((uint32_t)bytes[i + !big_endian] << 8 | bytes[i + big_endian]));
-}
-
-/* A byte that is not UTF-8 counts as Latin-1. `bytes` ends with a NUL. */
-static void decode_utf8(const unsigned char *bytes, size_t length, struct buf *text)
-{
-    for (size_t i = 0; i < length;) {
-        size_t size = text_utf8_length((const char *)bytes + i);
-        uint32_t point = size > 1 ? bytes[i] & (0x7fU >> size) : bytes[i];
-        for (i++; size > 1; size--)
-            point = point << 6 | (bytes[i++] & 0x3fU);
-        buf_add_char(text, narrow(point));
+    char *to = line;
+    for (size_t length; *line; line += length ? length : 1) {
+        length = text_utf8_length(line);
+        if (length == 1)
+            *to++ = *line;
+        else if (length ? memmem(wide_blanks, sizeof wide_blanks, line, length) != NULL : *line == '\xa0')
+            *to++ = ' '; /* the lone byte is the no-break space of Windows' code pages */
+        else
+            *to++ = '?';
     }
-}
-
-static void decode(const struct buf *file, struct buf *text)
-{
-    const unsigned char *bytes = (const unsigned char *)buf_text(file);
-    bool big_endian = file->length >= 2 && (!bytes[0] || (bytes[0] == 0xfe && bytes[1] == 0xff));
-    bool little_endian = file->length >= 2 && (!bytes[1] || (bytes[0] == 0xff && bytes[1] == 0xfe));
-
-    if (big_endian || little_endian)
-        decode_utf16(bytes, file->length, big_endian, text);
-    else
-        decode_utf8(bytes, file->length, text);
+    *to = '\0';
 }
 
 /* The length of MPI's "slots=2" at the start of `text`, or 0. */
@@ -74,18 +56,17 @@ static size_t slots_length(const char *text)
 static int parse_line(char *line, struct entries *entries, struct err *err)
 {
     line[strcspn(line, "#")] = '\0';
+    keep_to_ascii(line);
     for (char *word = line; *(word += strspn(word, HOSTLIST_SEPARATORS)); word += strcspn(word, HOSTLIST_SEPARATORS))
         memset(word, ' ', slots_length(word));
     return hostlist_expand(line, entries, err);
 }
 
-static int parse_text(const struct buf *text, struct entries *entries, struct err *err)
+int hostfile_parse(struct buf *file, struct entries *entries, struct err *err)
 {
-    const char *at = buf_text(text);
-    if (strlen(at) < text->length) {
-        err_set(err, "it is not text");
-        return err_hint(err, "save it as UTF-8, with one host on each line");
-    }
+    if (read_text_in_place(file, err) < 0)
+        return -1;
+    const char *at = buf_text(file);
     for (unsigned number = 1; *at; number++) {
         auto_free char *line = mem_strndup(at, strcspn(at, "\r\n"));
         at += strlen(line);
@@ -97,18 +78,9 @@ static int parse_text(const struct buf *text, struct entries *entries, struct er
     return 0;
 }
 
-int hostfile_parse(const char *bytes, size_t length, struct entries *entries, struct err *err)
-{
-    auto_buf struct buf file = {0}, text = {0};
-    buf_add(&file, bytes, length);
-    decode(&file, &text);
-    return parse_text(&text, entries, err);
-}
-
 /* `age_ms` is the time since the last write. A file server's clock may be ahead of ours, so it can be negative. */
-static enum discovery_result load(const char *path, struct buf *text, int64_t *age_ms, struct err *err)
+static enum discovery_result load(const char *path, struct buf *file, int64_t *age_ms, struct err *err)
 {
-    auto_buf struct buf file = {0};
     struct stat info;
 
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
@@ -117,7 +89,7 @@ static enum discovery_result load(const char *path, struct buf *text, int64_t *a
         return DISCOVERY_FAILED;
     }
     errno = 0;
-    if (fs_read(path, LIMIT_HOST_FILE_BYTES, &file, err) < 0 ||
+    if (fs_read(path, LIMIT_HOST_FILE_BYTES, file, err) < 0 ||
         (stat(path, &info) < 0 && err_sys(err, "read %s", path) < 0)) {
         bool may_pass = errno == ENOENT || errno == ESTALE;
         /* A file that is too large sets no errno. */
@@ -126,7 +98,6 @@ static enum discovery_result load(const char *path, struct buf *text, int64_t *a
         return may_pass ? DISCOVERY_WAITING : DISCOVERY_FAILED;
     }
     *age_ms = clock_wall_ms() - (info.st_mtim.tv_sec * 1000 + info.st_mtim.tv_nsec / 1000000);
-    decode(&file, text);
     return DISCOVERY_FOUND;
 }
 
@@ -138,7 +109,8 @@ static bool stays_the_same(const char *path, const struct buf *text, int64_t age
     if (age_ms >= QUIET_MS)
         return true;
     clock_sleep_ms(age_ms > 0 ? QUIET_MS - age_ms : QUIET_MS);
-    return load(path, &again, &age_ms, &ignored) == DISCOVERY_FOUND && strcmp(buf_text(text), buf_text(&again)) == 0;
+    return load(path, &again, &age_ms, &ignored) == DISCOVERY_FOUND && read_text_in_place(&again, &ignored) == 0 &&
+           strcmp(buf_text(text), buf_text(&again)) == 0;
 }
 
 enum discovery_result hostfile_read(const char *path, int expected, struct entries *entries, bool *cut_short,
@@ -150,11 +122,12 @@ enum discovery_result hostfile_read(const char *path, int expected, struct entri
     enum discovery_result result = load(path, &text, &age_ms, err);
     if (result != DISCOVERY_FOUND)
         return result;
+    int parsed = hostfile_parse(&text, entries, err);
     /* A file server can show a file's new size before its data, with zeroes in their place. */
     bool has_hole = strlen(buf_text(&text)) < text.length;
     bool ends_line = !has_hole && (!text.length || strchr("\r\n", text.data[text.length - 1]));
     *cut_short |= !ends_line && llabs(age_ms) < WRITER_PAUSE_MS;
-    if (parse_text(&text, entries, err) < 0)
+    if (parsed < 0)
         return DISCOVERY_FAILED;
 
     bool in_doubt = expected < 0 ? entries->count > 0 : entries->count == (size_t)expected && !ends_line;

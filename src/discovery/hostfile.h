@@ -4,7 +4,8 @@
 #include "entries.h"
 #include "tfsup/discovery.h"
 
-int hostfile_parse(const char *bytes, size_t length, struct entries *entries, struct err *err);
+/* Turns the bytes in `file` into text, and adds what that lists. */
+int hostfile_parse(struct buf *file, struct entries *entries, struct err *err);
 
 /*
  * `expected` is the number of entries, or -1. Unless that number and a last newline show that the file is whole, this

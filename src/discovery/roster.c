@@ -35,7 +35,7 @@ struct roster *roster_copy(const struct roster *roster)
     *copy = *roster;
     copy->terms = mem_strdup(roster->terms);
     copy->items = NULL;
-    copy->count = copy->capacity = 0;
+    copy->count = 0;
     roster_merge(copy, roster);
     return copy;
 }
@@ -95,12 +95,9 @@ bool roster_note(struct roster *roster, const struct roster_entry *entry)
     if (roster->count == MOST_ENTRIES)
         return false;
 
-    if (roster->count == roster->capacity) {
-        roster->capacity = 2 * roster->capacity + 8;
-        roster->items = mem_resize(roster->items, roster->capacity, sizeof *roster->items);
-    }
-    memmove(&roster->items[place + 1], &roster->items[place], (roster->count++ - place) * sizeof *entry);
-    roster->items[place] = *entry;
+    struct roster_entry *last = ARRAY_ADD(roster->items, roster->count), *at = &roster->items[place];
+    memmove(at + 1, at, (size_t)(last - at) * sizeof *at);
+    *at = *entry;
     return true;
 }
 

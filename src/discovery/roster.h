@@ -15,7 +15,7 @@ struct roster_entry {
 struct roster {
     const struct discovery *discovery;
     struct roster_entry *items; /* sorted by key */
-    size_t count, capacity;
+    size_t count;
     int64_t life_ms;
     char *terms;
     bool shared, needed;

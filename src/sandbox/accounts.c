@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tfsup/base/fs.h"
+#include "tfsup/base/read_text.h"
 #include "tfsup/base/strlist.h"
 #include "tfsup/base/text.h"
 
@@ -102,11 +102,10 @@ static int refuse_unknown(const char *text, const char *kind, const char *path, 
 
 int accounts_read(const char *path, struct buf *text, struct err *err)
 {
-    if (fs_read(path, MAX_FILE_BYTES, text, err) < 0)
-        return err->kind == ERR_NOT_FOUND ? 0 : -1;
-    if (text_after(buf_text(text), BYTE_ORDER_MARK))
-        buf_drop_front(text, strlen(BYTE_ORDER_MARK));
-    return 0;
+    if (read_text(path, MAX_FILE_BYTES, text, err) == 0)
+        return 0;
+    buf_clear(text);
+    return err->kind == ERR_NOT_FOUND ? 0 : -1;
 }
 
 void accounts_done(struct accounts *accounts)
@@ -181,10 +180,8 @@ bool gids_has(const struct gids *gids, gid_t gid)
 
 void gids_add(struct gids *gids, gid_t gid)
 {
-    if (gids_has(gids, gid))
-        return;
-    gids->items = mem_resize(gids->items, gids->count + 1, sizeof gid);
-    gids->items[gids->count++] = gid;
+    if (!gids_has(gids, gid))
+        *ARRAY_ADD(gids->items, gids->count) = gid;
 }
 
 void gids_done(struct gids *gids)

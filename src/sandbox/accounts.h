@@ -25,7 +25,7 @@ struct gids {
     size_t count;
 };
 
-/* A missing file counts as empty. */
+/* A missing file counts as empty. After an error `text` is empty too. */
 int accounts_read(const char *path, struct buf *text, struct err *err);
 void accounts_done(struct accounts *accounts);
 

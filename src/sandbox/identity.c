@@ -133,7 +133,8 @@ int identity_resolve(struct identity *identity, const char *user, const char *gr
         return 0;
     if (accounts_read("/etc/passwd", &accounts.passwd, err) < 0 ||
         accounts_read("/etc/group", &accounts.group, err) < 0) {
-        err_hint(err, "make the file readable");
+        if (!*err->hint)
+            err_hint(err, "make the file readable");
         return err_wrap(err, user ? "--user" : "--groups");
     }
     identity->user = (struct user){.uid = geteuid(), .gid = getegid()};

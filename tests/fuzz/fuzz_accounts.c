@@ -11,6 +11,14 @@ static void check_id(id_t id, const char *text, const struct buf *file)
     REQUIRE(id || strchr(text, '0') || memchr(buf_text(file), '0', file->length));
 }
 
+/* Only a zero byte can keep a file from being read. */
+static void check_read(const char *path, struct input bytes, struct buf *text)
+{
+    struct err err = {0};
+    rig_file(path, bytes);
+    REQUIRE(accepted(accounts_read(path, text, &err) == 0, &err) || memchr(bytes.at, 0, bytes.left));
+}
+
 void fuzz(struct input *in)
 {
     auto_done(accounts_done) struct accounts accounts = {0};
@@ -20,10 +28,9 @@ void fuzz(struct input *in)
     const char *text = input_text(in);
     gid_t gid;
 
-    rig_file("/etc/passwd", input_until(in, "--\n"));
-    rig_file("/etc/group", *in);
-    REQUIRE(accounts_read("/etc/passwd", &accounts.passwd, &err) == 0);
-    REQUIRE(accounts_read("/etc/group", &accounts.group, &err) == 0);
+    struct input passwd = input_until(in, "--\n");
+    check_read("/etc/passwd", passwd, &accounts.passwd);
+    check_read("/etc/group", *in, &accounts.group);
     if (accepted(accounts_resolve_group(&accounts, text, &gid, &err) == 0, &err))
         check_id(gid, text, &accounts.group);
     if (!accepted(accounts_resolve_user(&accounts, text, &user, &err) == 0, &err))

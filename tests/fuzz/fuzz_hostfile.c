@@ -20,7 +20,7 @@ static void check_utf16(const struct input *in, const struct entries *entries)
     buf_add_text(&wide, "\xff\xfe");
     for (size_t i = 0; i < in->left; i++)
         buf_add(&wide, (char[]){in->at[i], 0}, 2);
-    REQUIRE(hostfile_parse(wide.data, wide.length, &again, &err) == 0 && again.count == entries->count);
+    REQUIRE(hostfile_parse(&wide, &again, &err) == 0 && again.count == entries->count);
     for (size_t i = 0; i < again.count; i++)
         REQUIRE(strcmp(again.items[i].host, entries->items[i].host) == 0 &&
                 again.items[i].port == entries->items[i].port);
@@ -29,9 +29,11 @@ static void check_utf16(const struct input *in, const struct entries *entries)
 void fuzz(struct input *in)
 {
     auto_entries struct entries entries = {0};
+    auto_buf struct buf file = {0};
     struct err err = {0};
 
-    if (!accepted(hostfile_parse(in->at, in->left, &entries, &err) == 0, &err))
+    buf_add(&file, in->at, in->left);
+    if (!accepted(hostfile_parse(&file, &entries, &err) == 0, &err))
         return;
     check_entries(&entries);
     if (entries.count < 64 && is_plain_ascii(in))

@@ -90,6 +90,13 @@ TEST(endless_brackets_are_refused)
     assert_contains(err.text, "longer than DNS allows");
 }
 
+static int parse_host_file(const char *bytes, size_t length, struct entries *entries, struct err *err)
+{
+    auto_buf struct buf file = {0};
+    buf_add(&file, bytes, length);
+    return hostfile_parse(&file, entries, err);
+}
+
 TEST(random_text_gives_only_valid_entries)
 {
     static const char alphabet[] = "[[]]--,,::0129ab. #=\n\0\xff";
@@ -105,7 +112,7 @@ TEST(random_text_gives_only_valid_entries)
             seed = seed * 1664525 + 1013904223;
             bytes[i] = alphabet[(seed >> 16) % (sizeof alphabet - 1)];
         }
-        hostfile_parse(bytes, length, &entries, &err);
+        parse_host_file(bytes, length, &entries, &err);
         for (size_t i = 0; i < entries.count; i++, checked++) {
             struct endpoint again;
             assert_int_equal(entry_parse(endpoint_format(entries.items[i].host, 1).text, &again, &err), 0);
@@ -137,14 +144,13 @@ TEST(host_files_read_as_people_save_them)
               "2\0"),
         BYTES("\xfe\xff\0a\0\n\0b\0:\0"
               "2"),
-        BYTES("a\0,\0b\0:\0"
-              "2\0"),
+        BYTES("a\xa0\n\u2003\u200b\u3000b:2\u202f\n"),
     };
     struct err err;
 
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         auto_entries struct entries entries = {0};
-        assert_int_equal(hostfile_parse(files[i].bytes, files[i].length, &entries, &err), 0);
+        assert_int_equal(parse_host_file(files[i].bytes, files[i].length, &entries, &err), 0);
         assert_entries(&entries, "a b:2");
     }
 }
@@ -152,13 +158,15 @@ TEST(host_files_read_as_people_save_them)
 TEST(host_file_faults_name_their_line)
 {
     auto_entries struct entries entries = {0};
-    static const char typo[] = "a\r\n\r\nb slot=2\r\n", binary[] = "ab\ncd\0ef\n";
+    static const char typo[] = "a\r\n\r\nb slot=2\r\n", binary[] = "ab\ncd\0ef\n", unmarked[] = "a\0,\0b\0";
     struct err err;
 
-    assert_int_equal(hostfile_parse(typo, sizeof typo - 1, &entries, &err), -1);
+    assert_int_equal(parse_host_file(typo, sizeof typo - 1, &entries, &err), -1);
     assert_contains(err.text, "line 3: \"slot=2\"");
-    assert_int_equal(hostfile_parse(binary, sizeof binary - 1, &entries, &err), -1);
+    assert_int_equal(parse_host_file(binary, sizeof binary - 1, &entries, &err), -1);
     assert_contains(err.text, "not text");
+    assert_int_equal(parse_host_file(unmarked, sizeof unmarked - 1, &entries, &err), -1);
+    assert_contains(err.text, "UTF-16 without a byte order mark");
 }
 
 static const struct discovery_config unset = {

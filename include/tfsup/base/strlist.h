@@ -8,7 +8,7 @@
 
 struct strlist {
     char **items;
-    size_t count, capacity;
+    size_t count;
 };
 
 #define auto_strlist auto_done(strlist_done)

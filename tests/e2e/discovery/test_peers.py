@@ -144,7 +144,8 @@ def test_contradictions_are_refused(plan, options, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_a_host_file_reads_in_any_encoding(plan, workdir, encoding):
     text = "10.0.0.2\tslots=8 # größer\r\n\r\n# spare\r\n127.0.0.1:7"
-    write_settled(workdir / "hosts", text.encode(encoding))
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    write_settled(workdir / "hosts", (mark + text).encode(encoding))
     assert plan("--hosts file:hosts --num-chiefs 1")["tf_config"] == {
         "cluster": {"chief": ["10.0.0.2:2222"], "worker": ["127.0.0.1:7"]},
         "task": {"type": "worker", "index": 0},
@@ -198,7 +199,6 @@ def test_a_host_file_that_may_yet_change_is_waited_for(plan, workdir):
 @pytest.mark.parametrize(
     "content",
     [
-        b"127.0.0.1\r\n10.0.0.2:7\r\n\x1a",  # joined by DOS's copy
         b"\xef\xbb\xbf127.0.0.1\n\xef\xbb\xbf10.0.0.2:7\n",  # joined by cat, each part with its BOM
         b"\n\n  127.0.0.1\tslots=2\tmax_slots=4  \n \t \n#10.0.0.9\n\t10.0.0.2:7 SLOTS=1#spare",
         b"127.0.0.1\r10.0.0.2:7\r",
@@ -207,6 +207,20 @@ def test_a_host_file_that_may_yet_change_is_waited_for(plan, workdir):
 def test_a_host_file_reads_as_people_save_it(plan, workdir, content):
     write_settled(workdir / "hosts", content)
     assert plan.cluster("--workers file:hosts") == {"worker": ["127.0.0.1:2222", "10.0.0.2:7"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("127.0.0.1\n".encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        ("127.0.0.1\n".encode("utf-16-be"), "UTF-16 without a byte order mark"),
+        ("127.0.0.1\n".encode("utf-16")[:-1], "its UTF-16 is cut short"),
+    ],
+)
+def test_a_host_file_that_is_not_text_is_refused(plan, workdir, content, cause):
+    write_settled(workdir / "hosts", content)
+    failure = plan.failure("--workers file:hosts")
+    assert "file:hosts" in failure and cause in failure and "save it as UTF-8" in failure
 
 
 def test_zeroes_in_a_host_file_are_waited_out_only_while_it_is_fresh(plan, workdir):

@@ -135,11 +135,17 @@ def test_numbers_work_in_an_image_without_account_files(box):
     box.assert_refused("--user", "alice", setup=no_files, cause='/etc/passwd has no user "alice"')
 
 
-def test_account_files_saved_on_windows(box, workdir):
-    (workdir / "passwd").write_bytes(b"\xef\xbb\xbfalice:x:1000:100::/home/alice\r\n")
-    (workdir / "group").write_bytes(b"\xef\xbb\xbfdata:x:200:alice\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_account_files_saved_on_windows(box, workdir, encoding):
+    (workdir / "passwd").write_bytes("alice:x:1000:100:Alice Müller:/home/alice\r\n".encode(encoding))
+    (workdir / "group").write_bytes("data:x:200:alice\r\n".encode(encoding))
     assert groups(box.status("--user", "alice")) == [100, 200]
     assert box.variables("--user", "alice")[0] == "/home/alice"
+
+
+def test_an_account_file_that_is_not_text_is_refused(box, workdir):
+    (workdir / "group").write_bytes("data:x:200:alice\n".encode("utf-16-le"))
+    box.assert_refused("--user", "alice", cause="--user: /etc/group: it is not text")
 
 
 def test_the_runtimes_groups_stay_and_roots_go(box):
