@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "hostlist.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/limits.h"

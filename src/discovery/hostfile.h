@@ -1,7 +1,7 @@
 /* Host files: lists and MPI hostfiles, as editors and schedulers save them. */
 #pragma once
 
-#include "entries.h"
+#include "hostlist.h"
 #include "tfsup/discovery.h"
 
 /* Turns the bytes in `file` into text, and adds what that lists. */

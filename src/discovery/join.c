@@ -1,12 +1,9 @@
 #include "join.h"
 
+#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "machine.h"
 #include "resolver.h"
-
-enum { DEFAULT_PORT = 2222 };
 
 bool discovery_joins(const struct discovery *discovery)
 {
@@ -47,7 +44,7 @@ static struct phrase leader_name(const struct discovery *discovery)
     return task_name(discovery->counts[ROLE_CHIEF] ? ROLE_CHIEF : ROLE_WORKER, 0);
 }
 
-static int check_ports(const struct discovery *discovery, struct err *err)
+int join_check_ports(const struct discovery *discovery, struct err *err)
 {
     struct join_place place;
     if (discovery->advertise.port && discovery->config->port == PORT_AUTO) {
@@ -60,22 +57,6 @@ static int check_ports(const struct discovery *discovery, struct err *err)
     err_set(err, "this task is %s, the leader, which peers look for at port %u (--join), but %s gives it another",
             leader_name(discovery).text, discovery->join.port, discovery->advertise.port ? "--advertise" : "--port");
     return err_hint(err, "the leader trains on the port of --join: make the two agree");
-}
-
-int join_set_up(struct discovery *discovery, struct err *err)
-{
-    const struct discovery_config *config = discovery->config;
-    struct endpoint *join = &discovery->join;
-
-    if (entry_parse(config->join, join, err) < 0)
-        return err_wrap(err, "--join");
-    if (host_compare(join->host, "0.0.0.0") == 0 || host_compare(join->host, "::") == 0) {
-        err_set(err, "--join: %s is no task's address", join->host);
-        return err_hint(err, "name the leader's host, on the leader too");
-    }
-    if (!join->port)
-        join->port = config->port == PORT_AUTO ? DEFAULT_PORT : (uint16_t)config->port;
-    return check_ports(discovery, err);
 }
 
 /* The addresses behind --join and --advertise. */
@@ -105,20 +86,11 @@ static int resolve(const struct discovery *discovery, struct resolved *resolved,
     return 0;
 }
 
-static bool is_local(const struct strlist *addresses)
+/* Whether --join leads to this machine, or to what this task advertises. */
+static bool leader_is_here(const struct discovery *discovery, const struct resolved *resolved)
 {
-    auto_done(machine_done) struct machine machine = {0};
-    machine_init(&machine);
-    for (size_t i = 0; i < addresses->count; i++)
-        if (machine_has_address(&machine, addresses->items[i]))
-            return true;
-    return false;
-}
-
-static bool is_advertised(const struct discovery *discovery, const struct resolved *resolved)
-{
-    for (size_t i = 0; i < resolved->own.count; i++)
-        if (strlist_has(&resolved->leader, resolved->own.items[i]))
+    for (size_t i = 0; i < resolved->leader.count; i++)
+        if (strlist_has(&resolved->own, resolved->leader.items[i]) || discovery_is_local(resolved->leader.items[i]))
             return true;
     return host_compare(discovery->join.host, discovery->advertise.host) == 0;
 }
@@ -133,7 +105,7 @@ static enum discovery_result explain_elsewhere(const struct discovery *discovery
     return address_parse(discovery->join.host, 0, &numeric) ? DISCOVERY_FAILED : DISCOVERY_WAITING;
 }
 
-static enum discovery_result explain_squatting(const struct discovery *discovery, struct err *err)
+static enum discovery_result explain_leaders_port(const struct discovery *discovery, struct err *err)
 {
     err_set(err, "this task would hold the leader's address, %s, but its %s is not that of %s",
             endpoint_format(discovery->join.host, discovery->join.port).text,
@@ -163,22 +135,25 @@ enum discovery_result discovery_look_join(const struct discovery *discovery, str
     if (resolve(discovery, &resolved, err) < 0)
         return DISCOVERY_WAITING;
 
-    bool here = is_advertised(discovery, &resolved) || is_local(&resolved.leader);
+    bool here = leader_is_here(discovery, &resolved);
     if (here && place->first == 0)
         place->lead_port = lead_port(discovery);
     else if (place->end == 1)
         return explain_elsewhere(discovery, resolved.leader.items[0], err);
     else if (here && (place->at.port ? place->at.port : place->port) == discovery->join.port)
-        return explain_squatting(discovery, err);
+        return explain_leaders_port(discovery, err);
 
     if (discovery->dns_server && resolved.own.count)
         text_copy(place->at.host, sizeof place->at.host, resolved.own.items[0]);
     list_roles(discovery, &resolved.leader, &place->cluster);
+    assert(place->first < place->end && place->end <= place->cluster.count);
+    assert(place->lead_port ? place->first == 0 : place->end > 1);
     return DISCOVERY_FOUND;
 }
 
 void join_place_lead(const struct join_place *place, struct cluster *cluster)
 {
+    assert(place->lead_port);
     cluster_copy(cluster, &place->cluster);
     cluster->self = 0;
     cluster->bind_port = place->lead_port;

@@ -1,6 +1,7 @@
-/* One look: read the sources, give their entries roles, resolve the names, find this task. */
+/* What the steps of one look share. discovery.c runs them. */
 #pragma once
 
+#include "reading.h"
 #include "settings.h"
 #include "tfsup/roster.h"
 
@@ -13,6 +14,3 @@ struct look {
     bool port_is_default;                /* some entry names no port, so --port need not be this task's own */
     const char *unresolved;              /* why the first task without an address has none, or NULL */
 };
-
-/* Where all sources are written lists, makes those checks of a look that need no I/O. */
-int look_check_written(const struct discovery *discovery, struct err *err);

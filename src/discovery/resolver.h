@@ -4,8 +4,9 @@
  */
 #pragma once
 
-#include "entries.h"
+#include "hostlist.h"
 #include "tfsup/base/strlist.h"
+#include "tfsup/cluster.h"
 
 struct lookup {
     const char *host;
@@ -15,6 +16,9 @@ struct lookup {
 
 /* Resolves them side by side. */
 void resolver_hosts(const char *server, struct lookup *lookups, size_t count);
+/* Likewise for one host, or for each task that has no address yet. They return the first `failure`, or NULL. */
+const char *resolver_host(const char *server, const char *host, struct strlist *addresses);
+const char *resolver_tasks(const char *server, struct cluster *cluster);
 
 /* These fill an empty list, in an order that does not depend on the answer's. An empty answer is an error. */
 int resolver_srv(const char *server, const char *name, struct entries *entries, struct err *err);

@@ -1,5 +1,6 @@
 #include "roster.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,6 +88,9 @@ static bool refresh(struct roster_entry *known, const struct roster_entry *entry
 
 bool roster_note(struct roster *roster, const struct roster_entry *entry)
 {
+    const struct source *source = &roster->discovery->sources[entry->source];
+    assert(source_is_dns(source) && (!*entry->name || source->kind == SOURCE_SRV));
+
     size_t place = place_of(roster, entry);
     if (clock_now_ms() - entry->seen_ms >= roster->life_ms)
         return false;
@@ -98,6 +102,7 @@ bool roster_note(struct roster *roster, const struct roster_entry *entry)
     struct roster_entry *last = ARRAY_ADD(roster->items, roster->count), *at = &roster->items[place];
     memmove(at + 1, at, (size_t)(last - at) * sizeof *at);
     *at = *entry;
+    assert((!place || compare_keys(at - 1, at) < 0) && (at == last || compare_keys(at, at + 1) < 0));
     return true;
 }
 
@@ -119,6 +124,7 @@ void roster_expire(struct roster *roster)
 
 void roster_merge(struct roster *roster, const struct roster *other)
 {
+    assert(roster->discovery == other->discovery);
     roster->needed |= other->needed;
     for (size_t i = 0; i < other->count; i++)
         roster_note(roster, &other->items[i]);
@@ -161,6 +167,7 @@ size_t roster_peer_count(const struct roster *roster)
 
 struct endpoint roster_peer(const struct roster *roster, size_t place)
 {
+    assert(place < roster_peer_count(roster));
     return roster_address(&roster->items[place + (place >= own_place(roster))]);
 }
 

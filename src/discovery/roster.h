@@ -1,4 +1,12 @@
-/* The roster's insides, for the looks that fill it. */
+/*
+ * The roster's insides, for the looks that fill it. It has two states, and never goes back:
+ *
+ *   idle    Looks only time how long each answer stays short, and pass it on as it is.
+ *   needed  An answer has stayed short, or another task has sent news. Looks note what DNS lists, and take the roster's
+ *           entries in place of a short answer. In a shared roster they also note this task's own.
+ *
+ * In both, the entries are sorted by key with none twice, each is of a DNS source, and only those of srv: have a name.
+ */
 #pragma once
 
 #include "settings.h"

@@ -3,9 +3,7 @@
 #include <stdio.h>
 
 #include "machine.h"
-#include "place.h"
 #include "resolver.h"
-#include "shortfall.h"
 
 /* What speaks for an entry being ours. A stronger sign outweighs all weaker ones together. */
 enum {
@@ -16,7 +14,7 @@ enum {
 };
 
 /* How peers see this task: as --advertise says, else as this machine. */
-struct identity {
+struct appearance {
     const struct look *look;
     struct machine machine;
     const struct endpoint *advertise; /* NULL when not given */
@@ -24,37 +22,35 @@ struct identity {
     const char *unresolved; /* why there are none */
 };
 
-static void identity_init(struct identity *identity, const struct look *look)
+static void appearance_init(struct appearance *own, const struct look *look)
 {
     const struct discovery *discovery = look->discovery;
 
-    *identity = (struct identity){.look = look};
+    *own = (struct appearance){.look = look};
     if (!*discovery->advertise.host) {
-        machine_init(&identity->machine);
+        machine_init(&own->machine);
         return;
     }
-    struct lookup lookup = {.host = discovery->advertise.host, .addresses = &identity->advertised_addresses};
-    resolver_hosts(discovery->dns_server, &lookup, 1);
-    identity->advertise = &discovery->advertise;
-    identity->unresolved = identity->advertised_addresses.count ? NULL : lookup.failure;
+    own->advertise = &discovery->advertise;
+    own->unresolved = resolver_host(discovery->dns_server, discovery->advertise.host, &own->advertised_addresses);
 }
 
-static void identity_done(struct identity *identity)
+static void appearance_done(struct appearance *own)
 {
-    machine_done(&identity->machine);
-    strlist_done(&identity->advertised_addresses);
+    machine_done(&own->machine);
+    strlist_done(&own->advertised_addresses);
 }
 
-static unsigned host_signs(const struct identity *identity, const struct task *task)
+static unsigned host_signs(const struct appearance *own, const struct task *task)
 {
-    bool named = identity->advertise ? host_compare(task->host, identity->advertise->host) == 0
-                                     : machine_has_name(&identity->machine, task->host);
+    bool named = own->advertise ? host_compare(task->host, own->advertise->host) == 0
+                                : machine_has_name(&own->machine, task->host);
     unsigned signs = named ? SIGN_NAME : 0;
 
     for (size_t i = 0; i < task->addresses.count; i++) {
         const char *address = task->addresses.items[i];
-        if (identity->advertise ? strlist_has(&identity->advertised_addresses, address)
-                                : machine_has_address(&identity->machine, address))
+        if (own->advertise ? strlist_has(&own->advertised_addresses, address)
+                           : machine_has_address(&own->machine, address))
             signs |= SIGN_ADDRESS;
     }
     return signs;
@@ -70,11 +66,11 @@ static int required_port(const struct look *look)
 }
 
 /* 0 for an entry that cannot be ours. */
-static unsigned signs_of(const struct identity *identity, const struct task *task)
+static unsigned signs_of(const struct appearance *own, const struct task *task)
 {
-    const struct discovery_config *config = identity->look->discovery->config;
-    int port = required_port(identity->look);
-    unsigned signs = host_signs(identity, task);
+    const struct discovery_config *config = own->look->discovery->config;
+    int port = required_port(own->look);
+    unsigned signs = host_signs(own, task);
 
     if (!signs || (port && task->port != port) || (config->role >= 0 && (int)task->role != config->role))
         return 0;
@@ -139,24 +135,24 @@ int self_check_port(const struct look *look, struct err *err)
     return check_port(look, named_task(look), err);
 }
 
-static enum discovery_result wait_for_advertised(const struct identity *identity, struct err *err)
+static enum discovery_result wait_for_advertised(const struct appearance *own, struct err *err)
 {
-    err_set(err, "--advertise %s: %s", identity->advertise->host, identity->unresolved);
+    err_set(err, "--advertise %s: %s", own->advertise->host, own->unresolved);
     err_hint(err, "advertise a name that resolves, or an address");
     return DISCOVERY_WAITING;
 }
 
 /* DNS or a file decides the order, so a number that the user guessed must not override what we can see. */
-static int check_order(const struct identity *identity, const struct task *named, struct err *err)
+static int check_order(const struct appearance *own, const struct task *named, struct err *err)
 {
-    const struct look *look = identity->look;
+    const struct look *look = own->look;
     const struct source *source = settings_source_of(look->discovery, named->role);
 
-    if (source_is_written(source) || host_signs(identity, named))
+    if (source_is_written(source) || host_signs(own, named))
         return 0;
     for (uint32_t rank = 0; rank < look->cluster.count; rank++) {
         const struct task *task = &look->cluster.tasks[rank];
-        if (signs_of(identity, task)) {
+        if (signs_of(own, task)) {
             const char *option = look->discovery->config->rank >= 0 ? "--rank" : "--index";
             err_set(err, "%s names %s, but %s %s lists this machine as %s", option, describe(named).text,
                     source->option, source->text, describe(task).text);
@@ -166,28 +162,28 @@ static int check_order(const struct identity *identity, const struct task *named
     return 0;
 }
 
-static enum discovery_result confirm(const struct identity *identity, const struct task *named, struct err *err)
+static enum discovery_result confirm(const struct appearance *own, const struct task *named, struct err *err)
 {
-    if (identity->advertise && !host_signs(identity, named)) {
-        if (identity->unresolved)
-            return wait_for_advertised(identity, err);
-        contradict_advertise(identity->look, named, err);
+    if (own->advertise && !host_signs(own, named)) {
+        if (own->unresolved)
+            return wait_for_advertised(own, err);
+        contradict_advertise(own->look, named, err);
         return DISCOVERY_FAILED;
     }
-    bool ok = check_port(identity->look, named, err) == 0 && check_order(identity, named, err) == 0;
+    bool ok = check_port(own->look, named, err) == 0 && check_order(own, named, err) == 0;
     return ok ? DISCOVERY_FOUND : DISCOVERY_FAILED;
 }
 
-static void describe_identity(const struct identity *identity, struct buf *out)
+static void describe_appearance(const struct appearance *own, struct buf *out)
 {
-    const struct discovery_config *config = identity->look->discovery->config;
-    const struct strlist *addresses = &identity->machine.addresses;
+    const struct discovery_config *config = own->look->discovery->config;
+    const struct strlist *addresses = &own->machine.addresses;
 
-    if (identity->advertise)
+    if (own->advertise)
         buf_format(out, "--advertise %s", config->advertise);
     else
-        buf_format(out, "host name %s", identity->machine.name);
-    if (!identity->advertise && required_port(identity->look))
+        buf_format(out, "host name %s", own->machine.name);
+    if (!own->advertise && required_port(own->look))
         buf_format(out, ", --port %d", config->port);
     if (config->role >= 0)
         buf_format(out, ", --role %s", role_name((enum role)config->role));
@@ -195,18 +191,18 @@ static void describe_identity(const struct identity *identity, struct buf *out)
         buf_format(out, "%s%s", i ? " " : ", addresses ", addresses->items[i]);
 }
 
-static enum discovery_result explain_absence(const struct identity *identity, struct err *err)
+static enum discovery_result explain_absence(const struct appearance *own, struct err *err)
 {
-    const struct look *look = identity->look;
+    const struct look *look = own->look;
     auto_buf struct buf who = {0};
 
-    if (identity->unresolved)
-        return wait_for_advertised(identity, err);
+    if (own->unresolved)
+        return wait_for_advertised(own, err);
     if (look->unresolved) {
         shortfall_of_names(&look->cluster, look->unresolved, err);
         return DISCOVERY_WAITING;
     }
-    describe_identity(identity, &who);
+    describe_appearance(own, &who);
     err_set(err, "no entry of the job matches this task (%s)", buf_text(&who));
     err_hint(err, "name the task with --role and --index, or its entry with --advertise HOST:PORT");
 
@@ -217,15 +213,15 @@ static enum discovery_result explain_absence(const struct identity *identity, st
     return DISCOVERY_FAILED;
 }
 
-static enum discovery_result match(const struct identity *identity, const struct task **self, struct err *err)
+static enum discovery_result match(const struct appearance *own, const struct task **self, struct err *err)
 {
-    const struct cluster *cluster = &identity->look->cluster;
+    const struct cluster *cluster = &own->look->cluster;
     const struct task *best = NULL, *rival = NULL;
     unsigned most = 0;
 
     for (uint32_t rank = 0; rank < cluster->count; rank++) {
         const struct task *task = &cluster->tasks[rank];
-        unsigned signs = signs_of(identity, task);
+        unsigned signs = signs_of(own, task);
         if (signs > most) {
             most = signs;
             best = task;
@@ -235,11 +231,11 @@ static enum discovery_result match(const struct identity *identity, const struct
         }
     }
     if (!best)
-        return explain_absence(identity, err);
+        return explain_absence(own, err);
     if (rival) {
         err_set(err, "both %s and %s match this task", describe(best).text, describe(rival).text);
         err_hint(err, "say which it is with %s, or with --role and --index",
-                 best->port != rival->port && !identity->advertise ? "--port" : "--advertise HOST:PORT");
+                 best->port != rival->port && !own->advertise ? "--port" : "--advertise HOST:PORT");
         return DISCOVERY_FAILED;
     }
     *self = best;
@@ -252,15 +248,61 @@ uint16_t self_bind_port(const struct discovery *discovery, uint16_t entry_port)
     return mapped ? (uint16_t)discovery->config->port : entry_port;
 }
 
-/* The user's list need not be in the platform's order, and peers would never find us under another machine's entry. */
-static bool is_refuted(const struct identity *identity, const struct task *suggested)
+/* DNS and a user's file have an order of their own. */
+static bool follows_index(const struct discovery *discovery, const struct source *source)
 {
-    const struct cluster *cluster = &identity->look->cluster;
+    return source && (source_is_written(source) || (discovery->config->platform.gave_peers && !source_is_dns(source)));
+}
 
-    if (signs_of(identity, suggested))
+/* The role within which the index counts, or -1 for the whole job. */
+static int scope_of(const struct look *look, const struct platform_place *place)
+{
+    const struct discovery_config *config = look->discovery->config;
+    if (place->role >= 0)
+        return place->role;
+    return config->hosts || place->count == (int)look->cluster.count ? -1 : config->role;
+}
+
+/*
+ * The task that the platform's index points to. Leaves `task` alone where the index says nothing, and fails if the
+ * platform started more tasks than the job has.
+ */
+static int suggest_task(const struct look *look, const struct task **task, struct err *err)
+{
+    const struct discovery *discovery = look->discovery;
+    const struct discovery_config *config = discovery->config;
+    const struct platform_place *place = config->platform.list ? &look->readings[0].place : &config->platform.place;
+    int scope = scope_of(look, place), seen = 0;
+
+    /* Every group has an index 0, so with several and no --role it could mean any of them. */
+    if (!place->known || (place->per_group && scope < 0 && discovery->source_count > 1))
+        return 0;
+    for (size_t n = 0; n < look->cluster.count; n++) {
+        const struct task *at = &look->cluster.tasks[n];
+        if ((scope >= 0 && (int)at->role != scope) || seen++ != place->rank)
+            continue;
+        if (follows_index(discovery, settings_source_of(discovery, at->role)) &&
+            (config->role < 0 || config->role == (int)at->role))
+            *task = at;
+        return 0;
+    }
+    /* A group may count from any number, and a --role may stand for a part of the platform's tasks. */
+    if (place->per_group || config->role >= 0 || !discovery_uses_platform_place(config))
+        return 0;
+    err_set(err, "%s gives this task the index %d, but the job has only %d %s%s", config->platform.name, place->rank,
+            seen, scope < 0 ? "task" : role_name((enum role)scope), seen == 1 ? "" : "s");
+    return err_hint(err, "start as many tasks as are listed, or name this one with --role and --index");
+}
+
+/* The user's list need not be in the platform's order, and peers would never find us under another machine's entry. */
+static bool is_refuted(const struct appearance *own, const struct task *suggested)
+{
+    const struct cluster *cluster = &own->look->cluster;
+
+    if (signs_of(own, suggested))
         return false;
     for (uint32_t rank = 0; rank < cluster->count; rank++)
-        if (signs_of(identity, &cluster->tasks[rank]))
+        if (signs_of(own, &cluster->tasks[rank]))
             return true;
     return false;
 }
@@ -269,12 +311,12 @@ static bool is_refuted(const struct identity *identity, const struct task *sugge
 static enum discovery_result settle(struct look *look, const struct task *self, const struct task *suggested,
                                     struct err *err)
 {
-    auto_done(identity_done) struct identity identity = {0};
+    auto_done(appearance_done) struct appearance own = {0};
 
-    identity_init(&identity, look);
-    if (suggested && !is_refuted(&identity, suggested))
+    appearance_init(&own, look);
+    if (suggested && !is_refuted(&own, suggested))
         self = suggested;
-    enum discovery_result result = self ? confirm(&identity, self, err) : match(&identity, &self, err);
+    enum discovery_result result = self ? confirm(&own, self, err) : match(&own, &self, err);
     if (!self || result != DISCOVERY_FOUND)
         return result;
 
@@ -286,7 +328,7 @@ static enum discovery_result settle(struct look *look, const struct task *self, 
 enum discovery_result self_find(struct look *look, struct err *err)
 {
     const struct task *named = named_task(look), *suggested = NULL;
-    if (!named && place_suggest(look, &suggested, err) < 0)
+    if (!named && suggest_task(look, &suggested, err) < 0)
         return DISCOVERY_FAILED;
     return settle(look, named, suggested, err);
 }

@@ -3,11 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "join.h"
-#include "look.h"
 #include "tfsup/base/limits.h"
 
-enum { DNS_PORT = 53 };
+enum { DNS_PORT = 53, DEFAULT_PORT = 2222 };
 
 static const char *first_role_source(const struct discovery_config *config)
 {
@@ -279,48 +277,49 @@ static int use_join(struct discovery *discovery, struct err *err)
     }
     for (int role = 0; role < ROLE_COUNT; role++)
         discovery->counts[role] = config->counts[role] < 0 ? 0 : config->counts[role];
-    if (check_counts(discovery->counts, source_count_option, err) < 0 ||
-        settings_check_place(discovery, discovery->counts, err) < 0 || parse_addresses(discovery, err) < 0)
-        return -1;
-    return join_set_up(discovery, err);
+    return check_counts(discovery->counts, source_count_option, err);
 }
 
-static int set_up(struct discovery *discovery, struct err *err)
+static int parse_join(struct discovery *discovery, struct err *err)
 {
     const struct discovery_config *config = discovery->config;
+    struct endpoint *join = &discovery->join;
 
-    if (config->join)
-        return use_join(discovery, err);
-    if (config->port == PORT_AUTO) {
+    if (entry_parse(config->join, join, err) < 0)
+        return err_wrap(err, "--join");
+    if (host_compare(join->host, "0.0.0.0") == 0 || host_compare(join->host, "::") == 0) {
+        err_set(err, "--join: %s is no task's address", join->host);
+        return err_hint(err, "name the leader's host, on the leader too");
+    }
+    if (!join->port)
+        join->port = config->port == PORT_AUTO ? DEFAULT_PORT : (uint16_t)config->port;
+    return 0;
+}
+
+int settings_init(struct discovery *discovery, const struct discovery_config *config, struct err *err)
+{
+    *discovery = (struct discovery){.config = config};
+    if (config->join) {
+        if (use_join(discovery, err) < 0)
+            return -1;
+    } else if (config->port == PORT_AUTO) {
         err_set(err, "--port auto needs --join");
         return err_hint(err, "a list fixes each task's port: give --port a number, or use --join in place of the list");
-    }
-    if (!config->hosts && !first_role_source(config))
+    } else if (!discovery_has_source(config)) {
         return use_inherited(discovery, err);
-    if (check_counts(config->counts, source_count_option, err) < 0 ||
-        (config->hosts ? use_pool(discovery, err) : use_role_sources(discovery, err)) < 0 ||
-        settings_check_place(discovery, discovery->counts, err) < 0 || parse_addresses(discovery, err) < 0)
+    } else if (check_counts(config->counts, source_count_option, err) < 0 ||
+               (config->hosts ? use_pool(discovery, err) : use_role_sources(discovery, err)) < 0) {
         return -1;
-    return look_check_written(discovery, err);
+    }
+    if (settings_check_place(discovery, discovery->counts, err) < 0 || parse_addresses(discovery, err) < 0)
+        return -1;
+    return config->join ? parse_join(discovery, err) : 0;
 }
 
-struct discovery *discovery_new(const struct discovery_config *config, struct err *err)
+void settings_done(struct discovery *discovery)
 {
-    struct discovery *discovery = mem_alloc(1, sizeof *discovery);
-    discovery->config = config;
-    if (set_up(discovery, err) == 0)
-        return discovery;
-    discovery_free(discovery);
-    return NULL;
-}
-
-void discovery_free(struct discovery *discovery)
-{
-    if (!discovery)
-        return;
     for (size_t i = 0; i < discovery->source_count; i++)
         source_done(&discovery->sources[i]);
     free(discovery->dns_server);
     cluster_done(&discovery->inherited);
-    free(discovery);
 }

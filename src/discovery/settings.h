@@ -1,4 +1,4 @@
-/* The peer options, parsed and checked against each other. Nothing here changes after discovery_new(). */
+/* The peer options, parsed and checked against each other. Nothing here changes after settings_init(). */
 #pragma once
 
 #include "source.h"
@@ -13,6 +13,10 @@ struct discovery {
     char *dns_server;          /* ADDRESS:PORT, or NULL */
     struct cluster inherited;
 };
+
+/* settings_done() is due even after a failure. */
+int settings_init(struct discovery *discovery, const struct discovery_config *config, struct err *err);
+void settings_done(struct discovery *discovery);
 
 /* The source that lists this role's tasks, or NULL. */
 const struct source *settings_source_of(const struct discovery *discovery, enum role role);

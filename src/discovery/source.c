@@ -3,11 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hostfile.h"
-#include "hostlist.h"
-#include "resolver.h"
-#include "shortfall.h"
-
 const char *source_option(int role)
 {
     static const char *const options[ROLE_COUNT] = {"--chief", "--workers", "--ps", "--evaluator"};
@@ -150,83 +145,4 @@ void source_done(struct source *source)
     free(source->text);
     entries_done(&source->written);
     *source = (struct source){0};
-}
-
-static int read_addresses(const struct source *source, const char *dns_server, struct entries *entries, struct err *err)
-{
-    auto_strlist struct strlist addresses = {0};
-
-    if (resolver_addresses(dns_server, source->name.host, &addresses, err) < 0)
-        return -1;
-    for (size_t i = 0; i < addresses.count; i++) {
-        struct endpoint entry = {.port = source->name.port};
-        text_copy(entry.host, sizeof entry.host, addresses.items[i]);
-        if (entries_add(entries, &entry, err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static enum discovery_result ask_platform(const struct source *source, struct reading *reading, struct err *err)
-{
-    auto_strlist struct strlist hosts = {0};
-    int rank = -1;
-
-    enum discovery_result result = source->list(source->text, &hosts, &rank, err);
-    for (size_t i = 0; result == DISCOVERY_FOUND && i < hosts.count; i++)
-        if (entries_add_text(&reading->entries, hosts.items[i], err) < 0)
-            return DISCOVERY_FAILED;
-    reading->place = (struct platform_place){.known = rank >= 0, .rank = rank, .role = -1, .count = (int)hosts.count};
-    if (result != DISCOVERY_FOUND || source->expected < 0 || (size_t)source->expected == hosts.count)
-        return result;
-    err_set(err, "it lists %zu, but --num-workers and the other counts add up to %d", hosts.count, source->expected);
-    err_hint(err, "leave out --num-workers, or make them agree");
-    return DISCOVERY_FAILED;
-}
-
-static enum discovery_result fetch(const struct source *source, const char *dns_server, struct reading *reading,
-                                   struct err *err)
-{
-    struct entries *entries = &reading->entries;
-    int result = 0;
-
-    switch (source->kind) {
-    case SOURCE_LIST:
-    case SOURCE_TEMPLATE:
-        for (size_t i = 0; i < source->written.count; i++)
-            entries_add(entries, &source->written.items[i], err);
-        break;
-    case SOURCE_FILE:
-        return hostfile_read(source->path, source->expected, entries, &reading->cut_short, err);
-    case SOURCE_PLATFORM:
-        return ask_platform(source, reading, err);
-    case SOURCE_SRV:
-        result = resolver_srv(dns_server, source->name.host, entries, err);
-        break;
-    case SOURCE_DNS:
-        result = read_addresses(source, dns_server, entries, err);
-        break;
-    }
-    if (result == 0)
-        return DISCOVERY_FOUND;
-    err_wrap(err, "found 0 of %d tasks", source->expected);
-    err_hint(err, "check the name and the DNS server, and that tasks get their records before they are ready");
-    return DISCOVERY_WAITING;
-}
-
-enum discovery_result source_read(const struct source *source, const char *dns_server, struct reading *reading,
-                                  struct err *err)
-{
-    if (source->expected == 0)
-        return DISCOVERY_FOUND;
-
-    enum discovery_result result = fetch(source, dns_server, reading, err);
-    size_t count = reading->entries.count;
-    if (result == DISCOVERY_FOUND && (source->expected < 0 ? count == 0 : count != (size_t)source->expected)) {
-        shortfall_of_source(source, &reading->entries, err);
-        result = DISCOVERY_WAITING;
-    }
-    if (result != DISCOVERY_FOUND)
-        err_wrap(err, "%s %s", source->option, source->text);
-    return result;
 }

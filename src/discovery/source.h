@@ -1,7 +1,7 @@
 /* The value of --workers and its like: where the entries of one role, or of the pool, come from. */
 #pragma once
 
-#include "entries.h"
+#include "hostlist.h"
 #include "tfsup/discovery.h"
 
 enum source_kind { SOURCE_LIST, SOURCE_TEMPLATE, SOURCE_FILE, SOURCE_SRV, SOURCE_DNS, SOURCE_PLATFORM };
@@ -32,15 +32,3 @@ void source_done(struct source *source);
 /* Whether its entries are known without I/O, and so never change. */
 bool source_is_written(const struct source *source);
 bool source_is_dns(const struct source *source);
-
-/* What one look saw of one source. */
-struct reading {
-    struct entries entries;      /* when the source is WAITING, those found so far */
-    bool cut_short;              /* its last entry may be half written */
-    bool whole;                  /* the source itself listed all */
-    bool patched;                /* `entries` are a roster's, in place of a short answer */
-    struct platform_place place; /* what a platform's file says of this task */
-};
-
-enum discovery_result source_read(const struct source *source, const char *dns_server, struct reading *reading,
-                                  struct err *err);

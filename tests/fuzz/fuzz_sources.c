@@ -1,6 +1,5 @@
 /* A role, a count, and the value of --workers or its like. */
-#include "../../src/discovery/shortfall.h"
-#include "../../src/discovery/source.h"
+#include "../../src/discovery/reading.h"
 #include "hosts.h"
 
 void fuzz(struct input *in)

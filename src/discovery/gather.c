@@ -1,4 +1,4 @@
-#include "claim.h"
+#include "gather.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -9,6 +9,113 @@
 #include "roster.h"
 #include "self.h"
 #include "tfsup/base/clock.h"
+
+/* An answer that grows is that of a job which is still starting. */
+enum { STAYS_SHORT_MS = 1500 };
+/*
+ * With no gang to check the sum, a record that is replaced while others are still missing could complete a wrong list.
+ * So answers are only added up from the size at which Route 53 cuts them.
+ */
+enum { LEAST_UNCHECKED_ANSWER = 8 };
+
+static void judge_answer(struct roster *roster, size_t source, size_t count)
+{
+    int64_t now_ms = clock_now_ms();
+    if (roster->answers[source].count != count) {
+        roster->answers[source].count = count;
+        roster->answers[source].since_ms = now_ms;
+    }
+    roster->needed |= count >= (roster->shared ? 1 : LEAST_UNCHECKED_ANSWER) &&
+                      count < (size_t)roster->discovery->sources[source].expected &&
+                      now_ms - roster->answers[source].since_ms >= STAYS_SHORT_MS;
+}
+
+/* Saves asking for the target's address at every look. */
+static bool refresh_by_name(struct roster *roster, size_t source, const struct endpoint *record)
+{
+    int64_t now_ms = clock_now_ms();
+    for (size_t n = 0; n < roster->count; n++) {
+        struct roster_entry *entry = &roster->items[n];
+        if (entry->source == source && now_ms - entry->named_ms < roster->life_ms / 2 &&
+            strcmp(entry->name, record->host) == 0 && roster_address(entry).port == record->port) {
+            entry->seen_ms = now_ms;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void learn(struct roster *roster, size_t source, const struct entries *answer)
+{
+    const struct discovery *discovery = roster->discovery;
+    auto_free struct lookup *lookups = mem_alloc(answer->count, sizeof *lookups);
+    auto_free struct strlist *addresses = mem_alloc(answer->count, sizeof *addresses);
+    size_t count = 0;
+
+    for (size_t i = 0; i < answer->count; i++)
+        if (!refresh_by_name(roster, source, &answer->items[i]))
+            lookups[count++] = (struct lookup){.host = answer->items[i].host, .addresses = &addresses[i]};
+    resolver_hosts(discovery->dns_server, lookups, count);
+
+    for (size_t i = 0; i < answer->count; i++) {
+        const struct endpoint *record = &answer->items[i];
+        struct roster_entry entry = {.source = (uint8_t)source, .seen_ms = clock_now_ms(), .named_ms = clock_now_ms()};
+        uint16_t port = record->port ? record->port : (uint16_t)discovery->config->port;
+        if (discovery->sources[source].kind == SOURCE_SRV)
+            text_copy(entry.name, sizeof entry.name, record->host);
+        if (addresses[i].count && address_parse(addresses[i].items[0], port, &entry.at))
+            roster_note(roster, &entry);
+        strlist_done(&addresses[i]);
+    }
+}
+
+/* As the whole answer would be. A task whose target nobody has seen goes by its address. */
+static void list(const struct roster *roster, size_t source, struct entries *entries)
+{
+    const struct source *from = &roster->discovery->sources[source];
+    struct err ignored;
+
+    entries_done(entries);
+    for (size_t n = 0; n < roster->count; n++) {
+        const struct roster_entry *entry = &roster->items[n];
+        struct endpoint record = roster_address(entry);
+        if (*entry->name)
+            text_copy(record.host, sizeof record.host, entry->name);
+        if (from->kind == SOURCE_DNS)
+            record.port = from->name.port;
+        if (entry->source == source)
+            entries_add(entries, &record, &ignored);
+    }
+    if (from->kind == SOURCE_SRV)
+        entries_sort_targets(entries);
+}
+
+enum discovery_result gather_source(struct look *look, size_t source, enum discovery_result result, struct err *err)
+{
+    const struct source *from = &look->discovery->sources[source];
+    struct reading *reading = &look->readings[source];
+    struct roster *roster = look->roster;
+
+    if (!roster || !source_is_dns(from) || reading->entries.count > (size_t)from->expected)
+        return result;
+    judge_answer(roster, source, reading->entries.count);
+    if (!roster->needed)
+        return result;
+    roster_expire(roster);
+    learn(roster, source, &reading->entries);
+    if (result == DISCOVERY_FOUND)
+        return result;
+
+    list(roster, source, &reading->entries);
+    reading->gathered = true;
+    if (reading->entries.count == (size_t)from->expected)
+        return DISCOVERY_FOUND;
+    if (reading->entries.count) {
+        shortfall_of_source(from, &reading->entries, err);
+        err_wrap(err, "%s %s", from->option, from->text);
+    }
+    return DISCOVERY_WAITING;
+}
 
 static enum role role_in(const struct discovery *discovery, const struct source *source)
 {
@@ -29,10 +136,10 @@ static void list_known(const struct look *look, struct look *known)
         for (size_t j = 0; j < entries->count; j++) {
             const struct endpoint *entry = &entries->items[j];
             known->port_is_default |= !entry->port;
-            if (!look->readings[i].patched)
+            if (!look->readings[i].gathered)
                 cluster_add(cluster, role, entry->host, entry->port ? entry->port : (uint16_t)discovery->config->port);
         }
-        for (size_t j = 0; j < roster->count && look->readings[i].patched; j++) {
+        for (size_t j = 0; j < roster->count && look->readings[i].gathered; j++) {
             const struct roster_entry *entry = &roster->items[j];
             struct endpoint at = roster_address(entry);
             if (entry->source != i)
@@ -41,12 +148,7 @@ static void list_known(const struct look *look, struct look *known)
             strlist_add(&cluster->tasks[cluster->count - 1].addresses, at.host);
         }
     }
-
-    auto_free struct lookup *lookups = mem_alloc(cluster->count + 1, sizeof *lookups);
-    for (uint32_t rank = 0; rank < cluster->count; rank++)
-        lookups[rank] =
-            (struct lookup){.host = cluster->tasks[rank].host, .addresses = &cluster->tasks[rank].addresses};
-    resolver_hosts(discovery->dns_server, lookups, cluster->count);
+    resolver_tasks(discovery->dns_server, cluster);
 }
 
 /* The source that hides this task: that of its role, or else the only short one. NULL if that is not certain. */
@@ -60,7 +162,7 @@ static const struct source *hiding_source(const struct look *look)
         const struct source *source = &discovery->sources[i];
         if (look->readings[i].whole || (role >= 0 && source != settings_source_of(discovery, (enum role)role)))
             continue;
-        if (found || !look->readings[i].patched)
+        if (found || !look->readings[i].gathered)
             return NULL;
         found = source;
     }
@@ -92,7 +194,6 @@ static uint16_t make_entry(const struct roster *roster, const struct source *sou
     const struct discovery_config *config = discovery->config;
     const struct endpoint *advertise = &discovery->advertise;
     auto_strlist struct strlist addresses = {0};
-    struct err ignored;
 
     entry->source = (uint8_t)(source - discovery->sources);
     const struct roster_entry *peer = first_entry(roster, entry->source, false);
@@ -103,21 +204,12 @@ static uint16_t make_entry(const struct roster *roster, const struct source *sou
         port = advertise->port ? advertise->port : (uint16_t)config->port;
 
     if (*advertise->host)
-        discovery_resolve_host(discovery, advertise->host, &addresses, &ignored);
+        resolver_host(discovery->dns_server, advertise->host, &addresses);
     else
         strlist_add(&addresses, address_towards(&peer->at).host);
     if (!addresses.count || !address_parse(addresses.items[0], port, &entry->at))
         return 0;
     return self_bind_port(discovery, port);
-}
-
-/* The length of "train-" in "train-2.svc", or 0 unless a number ends the first label. */
-static size_t numbered_stem(const char *host)
-{
-    size_t label = strcspn(host, "."), stem = label;
-    while (stem && isdigit((unsigned char)host[stem - 1]))
-        stem--;
-    return stem < label ? stem : 0;
 }
 
 /*
@@ -130,15 +222,16 @@ static void guess_name(const struct roster *roster, struct roster_entry *entry)
     auto_done(machine_done) struct machine machine = {0};
     machine_init(&machine);
 
-    size_t stem = numbered_stem(machine.name);
-    if (!peer || !stem || stem != numbered_stem(peer->name) || strncasecmp(machine.name, peer->name, stem) != 0)
+    size_t stem = host_stem_length(machine.name);
+    if (!peer || !stem || !isdigit((unsigned char)machine.name[stem]) || stem != host_stem_length(peer->name) ||
+        !isdigit((unsigned char)peer->name[stem]) || strncasecmp(machine.name, peer->name, stem) != 0)
         return;
     snprintf(entry->name, sizeof entry->name, "%.*s%.*s%s", (int)stem, peer->name,
              (int)(strcspn(machine.name, ".") - stem), machine.name + stem, peer->name + strcspn(peer->name, "."));
     entry->named_ms = entry->seen_ms - roster->life_ms; /* so that a name from DNS is newer */
 }
 
-void claim_own_entry(const struct look *look)
+void gather_self(const struct look *look)
 {
     const struct discovery *discovery = look->discovery;
     struct roster *roster = look->roster;

@@ -1,13 +1,16 @@
-#include "look.h"
-
+/*
+ * One look, in four steps: read the sources, give their entries roles, resolve the names, find this task. Each step
+ * ends FOUND, and the next begins; WAITING, if another look may do better; or FAILED. A look keeps nothing for the
+ * next but what it notes in a roster, and hands out a cluster only after the last step.
+ */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "claim.h"
-#include "patch.h"
+#include "gather.h"
+#include "join.h"
 #include "resolver.h"
 #include "self.h"
-#include "shortfall.h"
 
 static void look_done(struct look *look)
 {
@@ -27,7 +30,7 @@ static enum discovery_result read_sources(struct look *look, struct err *err)
         enum discovery_result result =
             source_read(&discovery->sources[i], discovery->dns_server, &look->readings[i], &own);
         look->readings[i].whole = result == DISCOVERY_FOUND;
-        result = patch_reading(look, i, result, &own);
+        result = gather_source(look, i, result, &own);
         if (result == DISCOVERY_FOUND)
             continue;
         if (result == DISCOVERY_WAITING && all == DISCOVERY_WAITING) {
@@ -107,7 +110,7 @@ static enum discovery_result list_tasks(struct look *look, struct err *err)
 
     enum discovery_result result = read_sources(look, err);
     if (result != DISCOVERY_FAILED)
-        claim_own_entry(look);
+        gather_self(look);
     if (result != DISCOVERY_FOUND)
         return result;
     /* Only a file of no set length gets this far with too few entries, and it may grow. */
@@ -121,7 +124,8 @@ static enum discovery_result list_tasks(struct look *look, struct err *err)
     return !look->discovery->dns_server && check_size(look, err) < 0 ? DISCOVERY_FAILED : DISCOVERY_FOUND;
 }
 
-int look_check_written(const struct discovery *discovery, struct err *err)
+/* Where all sources are written lists, makes those checks of a look that need no I/O. */
+static int check_written(const struct discovery *discovery, struct err *err)
 {
     auto_done(look_done) struct look look = {.discovery = discovery};
 
@@ -131,25 +135,35 @@ int look_check_written(const struct discovery *discovery, struct err *err)
     return list_tasks(&look, err) == DISCOVERY_FOUND ? self_check_port(&look, err) : -1;
 }
 
+struct discovery *discovery_new(const struct discovery_config *config, struct err *err)
+{
+    struct discovery *discovery = mem_alloc(1, sizeof *discovery);
+    if (settings_init(discovery, config, err) == 0 && (!config->join || join_check_ports(discovery, err) == 0) &&
+        (!discovery->source_count || check_written(discovery, err) == 0))
+        return discovery;
+    discovery_free(discovery);
+    return NULL;
+}
+
+void discovery_free(struct discovery *discovery)
+{
+    if (discovery)
+        settings_done(discovery);
+    free(discovery);
+}
+
 static enum discovery_result resolve_tasks(struct look *look, struct err *err)
 {
+    const char *dns_server = look->discovery->dns_server;
     struct cluster *cluster = &look->cluster;
-    auto_free struct lookup *lookups = mem_alloc(cluster->count, sizeof *lookups);
 
-    for (uint32_t rank = 0; rank < cluster->count; rank++)
-        lookups[rank] =
-            (struct lookup){.host = cluster->tasks[rank].host, .addresses = &cluster->tasks[rank].addresses};
-    resolver_hosts(look->discovery->dns_server, lookups, cluster->count);
-
+    look->unresolved = resolver_tasks(dns_server, cluster);
     for (uint32_t rank = 0; rank < cluster->count; rank++) {
-        if (cluster->tasks[rank].addresses.count)
-            continue;
-        look->unresolved = lookups[rank].failure;
-        /* The evaluator comes last. Training does not need it, so its name will do. */
-        if (cluster->tasks[rank].role == ROLE_EVALUATOR && !look->discovery->dns_server)
-            break;
-        shortfall_of_names(cluster, look->unresolved, err);
-        return DISCOVERY_WAITING;
+        /* Training does not need the evaluator, so its name will do. */
+        if (!cluster->tasks[rank].addresses.count && (cluster->tasks[rank].role != ROLE_EVALUATOR || dns_server)) {
+            shortfall_of_names(cluster, look->unresolved, err);
+            return DISCOVERY_WAITING;
+        }
     }
     return DISCOVERY_FOUND;
 }
@@ -182,7 +196,7 @@ static enum discovery_result look_at_sources(struct look *look, struct err *err)
 
     /* Half a name can be malformed, or the same as another; and a roster can hold a task that is gone. */
     for (size_t i = 0; i < ROLE_COUNT; i++)
-        if (result == DISCOVERY_FAILED && (look->readings[i].cut_short || look->readings[i].patched))
+        if (result == DISCOVERY_FAILED && (look->readings[i].cut_short || look->readings[i].gathered))
             result = DISCOVERY_WAITING;
     return result;
 }
@@ -204,9 +218,11 @@ enum discovery_result discovery_look_with(struct discovery *discovery, struct ro
 {
     auto_done(look_done) struct look look = {.discovery = discovery, .roster = roster};
 
+    assert(!cluster->count);
     enum discovery_result result =
         discovery->source_count ? look_at_sources(&look, err) : look_at_inherited(&look, err);
     if (result == DISCOVERY_FOUND) {
+        assert(look.cluster.count ? look.cluster.self < look.cluster.count : look.cluster.inherited);
         *cluster = look.cluster;
         look.cluster = (struct cluster){0};
     }
@@ -217,10 +233,9 @@ int discovery_resolve_host(const struct discovery *discovery, const char *host, 
                            struct err *err)
 {
     auto_strlist struct strlist found = {0};
-    struct lookup lookup = {.host = host, .addresses = &found};
+    const char *failure = resolver_host(discovery->dns_server, host, &found);
 
-    resolver_hosts(discovery->dns_server, &lookup, 1);
     for (size_t i = 0; i < found.count; i++)
         strlist_add(addresses, found.items[i]);
-    return found.count ? 0 : err_set(err, "%s: %s", host, lookup.failure);
+    return found.count ? 0 : err_set(err, "%s: %s", host, failure);
 }
