@@ -1,54 +1,10 @@
 /* Collects each option's text from flags, variables and defaults, in that order of rank, and has it parsed. */
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "table.h"
 #include "tfsup/base/log.h"
-
-#define PREFIX "TFSUP_"
-
-struct phrase options_variable(const char *name)
-{
-    struct phrase variable;
-    snprintf(variable.text, sizeof variable.text, PREFIX "%s", name);
-    for (char *at = variable.text; *at; at++)
-        *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
-    return variable;
-}
-
-const char *origin_name(enum origin origin)
-{
-    static const char *const names[] = {[ORIGIN_DEFAULT] = "default",
-                                        [ORIGIN_PLATFORM] = "platform",
-                                        [ORIGIN_VARIABLE] = "variable",
-                                        [ORIGIN_FLAG] = "flag"};
-    return names[origin];
-}
-
-static const struct option *find_option(const char *name)
-{
-    for (size_t i = 0; i < option_count; i++)
-        if (strcmp(option_table[i].name, name) == 0)
-            return &option_table[i];
-    return NULL;
-}
-
-struct setting *options_setting(const struct options *options, const char *name)
-{
-    return &options->settings[find_option(name) - option_table];
-}
-
-enum origin options_origin(const struct options *options, const char *name)
-{
-    return options_setting(options, name)->origin;
-}
-
-bool options_given(const struct options *options, const char *name)
-{
-    return options_origin(options, name) > ORIGIN_PLATFORM;
-}
 
 static const struct option *nearest_option(const char *name, enum command command)
 {
@@ -86,7 +42,7 @@ static bool is_from_kubernetes(const char *name, const char *value)
 /* What a supervisor gives its trainer, which may start tfsup again. */
 static bool is_for_trainer(const char *name)
 {
-    return text_after(name, PREFIX "TASK_") || strcmp(name, PREFIX "HEARTBEAT_FILE") == 0;
+    return text_after(name, VARIABLE_PREFIX "TASK_") || strcmp(name, VARIABLE_PREFIX "HEARTBEAT_FILE") == 0;
 }
 
 static void read_variable(struct options *options, const char *entry, struct strlist *unknown)
@@ -114,7 +70,7 @@ void options_unset_foreign_variables(enum command command)
 
 static void warn_of_variable(const char *variable, enum command command)
 {
-    auto_free char *name = mem_strdup(variable + strlen(PREFIX));
+    auto_free char *name = mem_strdup(variable + strlen(VARIABLE_PREFIX));
     for (char *at = name; *at; at++)
         *at = (char)(*at == '_' ? '-' : tolower((unsigned char)*at));
     const struct option *nearest = nearest_option(name, command);
@@ -127,7 +83,7 @@ static void warn_of_variable(const char *variable, enum command command)
 
 static const struct option *find_flag(const char *flag, enum command command, struct err *err)
 {
-    const struct option *option = flag[1] == '-' ? find_option(flag + 2) : NULL;
+    const struct option *option = flag[1] == '-' ? options_find(flag + 2) : NULL;
     for (size_t i = 0; i < option_count && strlen(flag) == 2; i++)
         if (option_table[i].letter == flag[1])
             option = &option_table[i];
@@ -208,55 +164,10 @@ static int read_flags(struct options *options, char **words, struct err *err)
     return 0;
 }
 
-/* The id is one segment of a URL's path, whatever it holds. */
-int options_expand_job_id(const struct options *options, char **url, struct err *err)
-{
-    static const char mark[] = "%job_id%";
-    const char *id = options_setting(options, "job-id")->value, *rest = *url;
-    if (!strstr(rest, mark))
-        return 0;
-    if (!id || strpbrk(id, "/?#\\") || !id[strspn(id, ".")]) {
-        err_set(err, "it uses %s, and --job-id %s", mark, id ? "is no plain name" : "is not set");
-        return err_hint(err, "give --job-id a name without slashes, the same on every task and at every restart");
-    }
-    auto_buf struct buf text = {0};
-    for (const char *at; (at = strstr(rest, mark)); rest = at + strlen(mark))
-        buf_format(&text, "%.*s%s", (int)(at - rest), rest, id);
-    buf_add_text(&text, rest);
-    free(*url);
-    *url = buf_take(&text);
-    return 0;
-}
-
-static int apply(struct options *options, const struct option *option, struct err *err)
-{
-    struct setting *setting = &options->settings[option - option_table];
-    void *field = (char *)options + option->at;
-
-    if (!setting->value) {
-        if (option->parse == parse_number || option->parse == parse_choice)
-            *(int *)field = -1;
-        return 0;
-    }
-    if ((!option->is_url || options_expand_job_id(options, &setting->value, err) == 0) &&
-        option->parse(option, setting->value, field, err) == 0)
-        return 0;
-    if (!strstr(setting->value, "://")) /* a URL may hold a secret */
-        err_wrap(err, "bad value \"%.200s\"", setting->value);
-    if (setting->origin == ORIGIN_VARIABLE)
-        return err_wrap(err, "%s (--%s)", options_variable(option->name).text, option->name);
-    return err_wrap(err, "--%s", option->name);
-}
-
-int options_apply(struct options *options, const char *name, struct err *err)
-{
-    return apply(options, find_option(name), err);
-}
-
 static int apply_all(struct options *options, bool urls, struct err *err)
 {
     for (size_t i = 0; i < option_count; i++)
-        if (option_table[i].is_url == urls && apply(options, &option_table[i], err) < 0)
+        if (option_table[i].is_url == urls && options_apply(options, option_table[i].name, err) < 0)
             return -1;
     return 0;
 }
@@ -265,8 +176,8 @@ static int apply_all(struct options *options, bool urls, struct err *err)
 static void configure_log(struct options *options)
 {
     struct err later;
-    apply(options, find_option("log-format"), &later);
-    apply(options, find_option("log-level"), &later);
+    options_apply(options, "log-format", &later);
+    options_apply(options, "log-level", &later);
     log_configure(options->log_level < 0 ? LOG_LEVEL_INFO : (enum log_level)options->log_level,
                   options->log_format < 0 ? LOG_FORMAT_TEXT : (enum log_format)options->log_format);
 }
@@ -312,7 +223,7 @@ int options_parse(struct options *options, char **argv, char **envp, struct err 
     auto_strlist struct strlist unknown = {0};
     for (; *envp; envp++) {
         const char *tf_config = text_after(*envp, "TF_CONFIG=");
-        if (text_after(*envp, PREFIX))
+        if (text_after(*envp, VARIABLE_PREFIX))
             read_variable(options, *envp, &unknown);
         else if (tf_config && *tf_config && options->command != COMMAND_LOCAL)
             options->discovery.tf_config = tf_config;

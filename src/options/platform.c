@@ -1,5 +1,4 @@
 /* Fills in, from what the platform says, the options that neither a flag nor a variable gave. */
-#include <stdio.h>
 #include <string.h>
 
 #include "table.h"
@@ -8,13 +7,6 @@
 #include "tfsup/base/log.h"
 
 static const char *const role_sources[ROLE_COUNT] = {"chief", "workers", "ps", "evaluator"};
-
-static struct phrase number_text(int number)
-{
-    struct phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "%d", number);
-    return phrase;
-}
 
 /* Only for `tfsup plan` and %job_id% to see. Returns whether the option was free. */
 static bool show(struct options *options, const char *name, const char *value)
@@ -113,7 +105,7 @@ static int use_count(struct options *options, struct err *err)
         others += role != ROLE_WORKER && counts[role] > 0 ? counts[role] : 0;
     int workers = counts[ROLE_WORKER] >= 0 ? counts[ROLE_WORKER] : counts[ROLE_CHIEF] > 0 ? 0 : 1;
     if (counts[ROLE_WORKER] >= 0 ? workers + others == total : workers + others <= total)
-        return offer(options, "num-workers", number_text(total - others).text, err);
+        return offer(options, "num-workers", text_of_number((uint64_t)(total - others)).text, err);
     err_set(err, "%s started %d task%s, but the counts %s %d", options->platform.name, total, total == 1 ? "" : "s",
             counts[ROLE_WORKER] >= 0 ? "add up to" : "need at least", workers + others);
     return err_hint(err, "make them agree; without --num-workers, the workers are what --num-ps and the like leave");
@@ -128,7 +120,7 @@ static int use_place(struct options *options, struct err *err)
         return 0;
     if (config->join) {
         bool holds = (config->platform.gave_peers || report->ranks_join) && config->role < 0;
-        return holds ? offer(options, "rank", number_text(report->rank).text, err) : 0;
+        return holds ? offer(options, "rank", text_of_number((uint64_t)report->rank).text, err) : 0;
     }
     config->platform.place = (struct platform_place){.known = true,
                                                      .rank = report->rank,
@@ -139,7 +131,8 @@ static int use_place(struct options *options, struct err *err)
         return 0;
     if (report->role >= 0)
         show(options, "role", role_name((enum role)report->role));
-    show(options, report->role >= 0 || report->per_group ? "index" : "rank", number_text(report->rank).text);
+    show(options, report->role >= 0 || report->per_group ? "index" : "rank",
+         text_of_number((uint64_t)report->rank).text);
     return 0;
 }
 
@@ -150,7 +143,7 @@ static int use_ports(struct options *options, struct err *err)
 
     if (config->port == PORT_AUTO)
         return 0;
-    if (report->port > 0 && offer(options, "port", number_text(report->port).text, err) < 0)
+    if (report->port > 0 && offer(options, "port", text_of_number((uint64_t)report->port).text, err) < 0)
         return -1;
     if (config->join && report->local_rank > 0 && options_origin(options, "port") == ORIGIN_DEFAULT)
         config->platform.port_offset = report->local_rank;

@@ -141,14 +141,6 @@ static int settle_peers(struct options *options, struct err *err)
     return 0;
 }
 
-bool options_have_role_command(const struct options *options)
-{
-    for (int role = 0; role < ROLE_COUNT; role++)
-        if (options->launch.commands[role])
-            return true;
-    return false;
-}
-
 static int settle_words(const struct options *options, struct err *err)
 {
     const struct command_row *command = &command_table[options->command];

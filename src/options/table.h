@@ -8,6 +8,8 @@ struct option;
 /* Stores the value of `text` in `field`. The error need not name the option or the text: the caller adds both. */
 typedef int option_parser(const struct option *option, const char *text, void *field, struct err *err);
 
+#define VARIABLE_PREFIX "TFSUP_"
+
 #define FOR_COMMAND(command) (1U << (command))
 /* For options that say where one task stands, which `tfsup local` decides itself. */
 #define FOR_ONE_TASK (FOR_COMMAND(COMMAND_RUN) | FOR_COMMAND(COMMAND_PLAN) | FOR_COMMAND(COMMAND_DOCTOR))
@@ -72,15 +74,20 @@ option_parser parse_path;
 option_parser parse_path_or_url;
 option_parser parse_store;
 option_parser parse_generation;
+int refuse_unexpanded(const char *text, struct err *err);
 
+/* settings.c */
+/* NULL if there is no such option. */
+const struct option *options_find(const char *name);
+struct setting *options_setting(const struct options *options, const char *name);
 /* Parses the option's setting into its field. */
 int options_apply(struct options *options, const char *name, struct err *err);
+/* Replaces *url, which must be allocated. */
+int options_expand_job_id(const struct options *options, char **url, struct err *err);
+
+/* The steps of options_parse() */
 void options_settle_init_only(struct options *options);
 int options_use_platform(struct options *options, struct err *err);
 /* Checks how the values fit together, and fills in those that follow from others. */
 int options_settle(struct options *options, struct err *err);
 int options_settle_operands(struct options *options, struct err *err);
-/* Replaces *url, which must be allocated. */
-int options_expand_job_id(const struct options *options, char **url, struct err *err);
-int refuse_unexpanded(const char *text, struct err *err);
-struct setting *options_setting(const struct options *options, const char *name);
