@@ -11,15 +11,14 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "account.h"
 #include "caps.h"
 #include "devices.h"
-#include "environment.h"
 #include "filter.h"
-#include "identity.h"
 #include "tfsup/base/log.h"
 
 struct sandbox {
-    struct identity identity;
+    struct account account;
     bool reduces_caps;
     uint64_t kept_caps;
     struct program *filter; /* NULL when it is off */
@@ -39,10 +38,10 @@ int sandbox_check_installation(struct err *err)
 
 static int configure(struct sandbox *sandbox, const struct sandbox_config *config, struct err *err)
 {
-    if (identity_resolve(&sandbox->identity, config->user, config->groups, err) < 0)
+    if (account_resolve(&sandbox->account, config->user, config->groups, err) < 0)
         return -1;
 
-    sandbox->reduces_caps = config->keep_caps || (config->user && sandbox->identity.user.uid != 0);
+    sandbox->reduces_caps = config->keep_caps || (config->user && sandbox->account.user.uid != 0);
     if (config->keep_caps &&
         (caps_parse(config->keep_caps, &sandbox->kept_caps, err) < 0 || caps_check_held(sandbox->kept_caps, err) < 0))
         return err_wrap(err, "--keep-caps");
@@ -69,16 +68,16 @@ void sandbox_free(struct sandbox *sandbox)
 {
     if (!sandbox)
         return;
-    identity_done(&sandbox->identity);
+    account_done(&sandbox->account);
     free(sandbox->filter);
     free(sandbox);
 }
 
 void sandbox_owner(const struct sandbox *sandbox, uid_t *uid, gid_t *gid)
 {
-    bool changes = sandbox->identity.changes_uid || sandbox->identity.changes_gid;
-    *uid = changes ? sandbox->identity.user.uid : (uid_t)-1;
-    *gid = changes ? sandbox->identity.user.gid : (gid_t)-1;
+    bool changes = sandbox->account.changes_uid || sandbox->account.changes_gid;
+    *uid = changes ? sandbox->account.user.uid : (uid_t)-1;
+    *gid = changes ? sandbox->account.user.gid : (gid_t)-1;
 }
 
 static void raise_memlock(void)
@@ -105,17 +104,17 @@ static void hand_over_stdio(uid_t uid)
     }
 }
 
-static int change_credentials(const struct sandbox *sandbox, struct err *err)
+static int change_account(const struct sandbox *sandbox, struct err *err)
 {
-    const struct identity *identity = &sandbox->identity;
+    const struct account *account = &sandbox->account;
     int death_signal = 0;
 
     prctl(PR_GET_PDEATHSIG, &death_signal, 0, 0, 0);
-    if (identity->changes_uid)
-        hand_over_stdio(identity->user.uid);
+    if (account->changes_uid)
+        hand_over_stdio(account->user.uid);
     if (sandbox->reduces_caps && caps_prepare(sandbox->kept_caps, err) < 0)
         return -1;
-    if (identity_assume(identity, err) < 0)
+    if (account_assume(account, err) < 0)
         return -1;
     if (sandbox->reduces_caps && caps_reduce(sandbox->kept_caps, err) < 0)
         return -1;
@@ -128,8 +127,8 @@ static int change_credentials(const struct sandbox *sandbox, struct err *err)
 int sandbox_drop(const struct sandbox *sandbox, struct err *err)
 {
     raise_memlock();
-    if (sandbox->identity.changes_groups || sandbox->reduces_caps) {
-        if (change_credentials(sandbox, err) < 0)
+    if (sandbox->account.changes_groups || sandbox->reduces_caps) {
+        if (change_account(sandbox, err) < 0)
             return err_wrap(err, "cannot drop privileges");
         devices_warn_of_unusable();
     }
@@ -142,10 +141,7 @@ int sandbox_drop(const struct sandbox *sandbox, struct err *err)
 
 void sandbox_environment(const struct sandbox *sandbox, struct strlist *env)
 {
-    if (sandbox->identity.changes_uid)
-        environment_replace(env, &sandbox->identity.user);
-    else
-        environment_complete(env);
+    account_environment(&sandbox->account, env);
 }
 
 static int forbid_new_privileges(struct err *err)

@@ -11,31 +11,31 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "../../src/sandbox/accounts.h"
 #include "../../src/sandbox/caps.h"
 #include "../../src/sandbox/filter.h"
+#include "../../src/sandbox/userdb.h"
 #include "tfsup/sandbox.h"
 
-static struct accounts sample_accounts(void)
+static struct userdb sample_userdb(void)
 {
-    struct accounts accounts = {0};
-    buf_add_text(&accounts.passwd, "# users\n\n"
-                                   "root:x:0:0:root:/root:/bin/sh\n"
-                                   "+::::::\n"
-                                   "+5:x:0:0:::\n"
-                                   "blank:x:::::\n"
-                                   "short:x\n"
-                                   "minus:x:-1:1:::\n"
-                                   "wraps:x:4294967296:1:::\n"
-                                   "nogid:x:7::::\n"
-                                   "alice:x:1000:100:Alice, A.:/home/alice:/bin/sh\n"
-                                   "alice:x:0:0:::\n"
-                                   "42:x:0:0:::\n"
-                                   "3d:x:1002:100:::\n"
-                                   " dos:x:1001:100::/home/dos\r\n"
-                                   "last:x:1003:100");
-    buf_add_text(&accounts.group, "users:x:100:\nvideo:x:44:bob, alice\r\nother:x:45:alice2,malice\nbad:x::alice\n");
-    return accounts;
+    struct userdb userdb = {0};
+    buf_add_text(&userdb.passwd, "# users\n\n"
+                                 "root:x:0:0:root:/root:/bin/sh\n"
+                                 "+::::::\n"
+                                 "+5:x:0:0:::\n"
+                                 "blank:x:::::\n"
+                                 "short:x\n"
+                                 "minus:x:-1:1:::\n"
+                                 "wraps:x:4294967296:1:::\n"
+                                 "nogid:x:7::::\n"
+                                 "alice:x:1000:100:Alice, A.:/home/alice:/bin/sh\n"
+                                 "alice:x:0:0:::\n"
+                                 "42:x:0:0:::\n"
+                                 "3d:x:1002:100:::\n"
+                                 " dos:x:1001:100::/home/dos\r\n"
+                                 "last:x:1003:100");
+    buf_add_text(&userdb.group, "users:x:100:\nvideo:x:44:bob, alice\r\nother:x:45:alice2,malice\nbad:x::alice\n");
+    return userdb;
 }
 
 TEST(users_resolve_in_every_form)
@@ -51,16 +51,16 @@ TEST(users_resolve_in_every_form)
         {"dos", 1001, 100},   {"last", 1003, 100}, {"010", 10, 10},
         {"root", 0, 0},       {"7", 7, 7},         {"2147483647", INT32_MAX, INT32_MAX},
     };
-    auto_done(accounts_done) struct accounts accounts = sample_accounts();
+    auto_done(userdb_done) struct userdb userdb = sample_userdb();
     struct err err;
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         auto_done(user_done) struct user user = {0};
-        assert_int_equal(accounts_resolve_user(&accounts, cases[i].text, &user, &err), 0);
+        assert_int_equal(userdb_resolve_user(&userdb, cases[i].text, &user, &err), 0);
         assert_int_equal(user.uid, cases[i].uid);
         assert_int_equal(user.gid, cases[i].gid);
     }
-    auto_done(user_done) struct user dos = accounts_user_of(&accounts, 1001);
+    auto_done(user_done) struct user dos = userdb_user_of(&userdb, 1001);
     assert_string_equal(dos.home, "/home/dos");
 }
 
@@ -81,12 +81,12 @@ TEST(bad_users_and_damaged_entries_are_refused)
         "5:bad",      "# users",
         "root\nbin",  "18446744073709551616",
     };
-    auto_done(accounts_done) struct accounts accounts = sample_accounts();
+    auto_done(userdb_done) struct userdb userdb = sample_userdb();
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         auto_done(user_done) struct user user = {0};
         struct err err;
-        if (accounts_resolve_user(&accounts, cases[i], &user, &err) == 0)
+        if (userdb_resolve_user(&userdb, cases[i], &user, &err) == 0)
             fail_msg("\"%s\" became %u:%u", cases[i], user.uid, user.gid);
         assert_true(err.hint[0]);
     }
@@ -94,9 +94,9 @@ TEST(bad_users_and_damaged_entries_are_refused)
 
 TEST(membership_needs_the_whole_name)
 {
-    auto_done(accounts_done) struct accounts accounts = sample_accounts();
+    auto_done(userdb_done) struct userdb userdb = sample_userdb();
     auto_done(gids_done) struct gids gids = {0};
-    accounts_add_groups_of(&accounts, "alice", &gids);
+    userdb_add_groups_of(&userdb, "alice", &gids);
     assert_int_equal(gids.count, 1);
     assert_true(gids_has(&gids, 44));
 }

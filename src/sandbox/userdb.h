@@ -6,10 +6,10 @@
 
 #include "tfsup/base/buf.h"
 
-#define ACCOUNTS_MAX_ID 2147483647
+#define USERDB_MAX_ID 2147483647
 
 /* The text of both files. All zeroes knows nobody. */
-struct accounts {
+struct userdb {
     struct buf passwd, group;
 };
 
@@ -26,17 +26,17 @@ struct gids {
 };
 
 /* A missing file counts as empty. After an error `text` is empty too. */
-int accounts_read(const char *path, struct buf *text, struct err *err);
-void accounts_done(struct accounts *accounts);
+int userdb_read(const char *path, struct buf *text, struct err *err);
+void userdb_done(struct userdb *userdb);
 
 /* Resolves USER[:GROUP]. */
-int accounts_resolve_user(const struct accounts *accounts, const char *text, struct user *user, struct err *err);
+int userdb_resolve_user(const struct userdb *userdb, const char *text, struct user *user, struct err *err);
 /* Resolves a name or a number. */
-int accounts_resolve_group(const struct accounts *accounts, const char *text, gid_t *gid, struct err *err);
+int userdb_resolve_group(const struct userdb *userdb, const char *text, gid_t *gid, struct err *err);
 /* Without an entry, the gid is the uid. */
-struct user accounts_user_of(const struct accounts *accounts, uid_t uid);
+struct user userdb_user_of(const struct userdb *userdb, uid_t uid);
 /* Adds the groups that list `name` as a member. */
-void accounts_add_groups_of(const struct accounts *accounts, const char *name, struct gids *gids);
+void userdb_add_groups_of(const struct userdb *userdb, const char *name, struct gids *gids);
 
 void user_done(struct user *user);
 

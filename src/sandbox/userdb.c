@@ -1,4 +1,4 @@
-#include "accounts.h"
+#include "userdb.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -67,7 +67,7 @@ static bool find_name(struct reader *reader, const char *name)
 static bool parse_id(const char *text, id_t *id)
 {
     uint64_t number = 0;
-    bool valid = text_to_number(text, ACCOUNTS_MAX_ID, &number);
+    bool valid = text_to_number(text, USERDB_MAX_ID, &number);
     *id = valid ? (id_t)number : (id_t)-1;
     return valid;
 }
@@ -85,7 +85,7 @@ static int refuse_entry(const struct reader *reader, const char *path, struct er
 {
     err_set(err, "the entry for %s in line %zu of %s has no valid id", reader->fields[FIELD_NAME], reader->line_number,
             path);
-    return err_hint(err, "repair that line; ids run from 0 to %d", ACCOUNTS_MAX_ID);
+    return err_hint(err, "repair that line; ids run from 0 to %d", USERDB_MAX_ID);
 }
 
 static int refuse_unknown(const char *text, const char *kind, const char *path, struct err *err)
@@ -97,10 +97,10 @@ static int refuse_unknown(const char *text, const char *kind, const char *path, 
         err_set(err, "%s is not a valid %s id", text, kind);
     else
         err_set(err, "%s has no %s \"%s\"", path, kind, text);
-    return err_hint(err, "give a name from %s, or a plain number from 0 to %d", path, ACCOUNTS_MAX_ID);
+    return err_hint(err, "give a name from %s, or a plain number from 0 to %d", path, USERDB_MAX_ID);
 }
 
-int accounts_read(const char *path, struct buf *text, struct err *err)
+int userdb_read(const char *path, struct buf *text, struct err *err)
 {
     if (read_text(path, MAX_FILE_BYTES, text, err) == 0)
         return 0;
@@ -108,15 +108,15 @@ int accounts_read(const char *path, struct buf *text, struct err *err)
     return err->kind == ERR_NOT_FOUND ? 0 : -1;
 }
 
-void accounts_done(struct accounts *accounts)
+void userdb_done(struct userdb *userdb)
 {
-    buf_done(&accounts->passwd);
-    buf_done(&accounts->group);
+    buf_done(&userdb->passwd);
+    buf_done(&userdb->group);
 }
 
-struct user accounts_user_of(const struct accounts *accounts, uid_t uid)
+struct user userdb_user_of(const struct userdb *userdb, uid_t uid)
 {
-    auto_done(reader_done) struct reader reader = {.file = &accounts->passwd};
+    auto_done(reader_done) struct reader reader = {.file = &userdb->passwd};
     while (reader_next(&reader)) {
         struct user user;
         if (parse_id(reader.fields[FIELD_ID], &user.uid) && user.uid == uid && parse_user(&reader, &user))
@@ -125,9 +125,9 @@ struct user accounts_user_of(const struct accounts *accounts, uid_t uid)
     return (struct user){.uid = uid, .gid = uid};
 }
 
-int accounts_resolve_group(const struct accounts *accounts, const char *text, gid_t *gid, struct err *err)
+int userdb_resolve_group(const struct userdb *userdb, const char *text, gid_t *gid, struct err *err)
 {
-    auto_done(reader_done) struct reader reader = {.file = &accounts->group};
+    auto_done(reader_done) struct reader reader = {.file = &userdb->group};
     if (parse_id(text, gid))
         return 0;
     if (!find_name(&reader, text))
@@ -135,25 +135,25 @@ int accounts_resolve_group(const struct accounts *accounts, const char *text, gi
     return parse_id(reader.fields[FIELD_ID], gid) ? 0 : refuse_entry(&reader, "/etc/group", err);
 }
 
-int accounts_resolve_user(const struct accounts *accounts, const char *text, struct user *user, struct err *err)
+int userdb_resolve_user(const struct userdb *userdb, const char *text, struct user *user, struct err *err)
 {
-    auto_done(reader_done) struct reader reader = {.file = &accounts->passwd};
+    auto_done(reader_done) struct reader reader = {.file = &userdb->passwd};
     const char *colon = strchrnul(text, ':');
     auto_free char *name = mem_strndup(text, (size_t)(colon - text));
     uid_t uid;
 
     if (parse_id(name, &uid))
-        *user = accounts_user_of(accounts, uid);
+        *user = userdb_user_of(userdb, uid);
     else if (!find_name(&reader, name))
         return refuse_unknown(name, "user", "/etc/passwd", err);
     else if (!parse_user(&reader, user))
         return refuse_entry(&reader, "/etc/passwd", err);
-    return *colon ? accounts_resolve_group(accounts, colon + 1, &user->gid, err) : 0;
+    return *colon ? userdb_resolve_group(userdb, colon + 1, &user->gid, err) : 0;
 }
 
-void accounts_add_groups_of(const struct accounts *accounts, const char *name, struct gids *gids)
+void userdb_add_groups_of(const struct userdb *userdb, const char *name, struct gids *gids)
 {
-    auto_done(reader_done) struct reader reader = {.file = &accounts->group};
+    auto_done(reader_done) struct reader reader = {.file = &userdb->group};
     while (reader_next(&reader)) {
         auto_strlist struct strlist members = {0};
         gid_t gid;
