@@ -1,8 +1,10 @@
 /* The check: learn the pool, take this task's share, and probe it with the very variable that the trainer will get. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "parts.h"
+#include "choice.h"
+#include "faults.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -21,6 +23,50 @@ static void check_done(struct check *check)
     strlist_done(&check->places);
     strlist_done(&check->pool);
     strlist_done(&check->names);
+}
+
+/* Adds a pattern for `below`, in the folder that the first `length` bytes of `folder` name. */
+static void add_place(struct strlist *places, const char *folder, size_t length, const char *below)
+{
+    auto_buf struct buf pattern = {0};
+    for (size_t i = 0; i < length; i++)
+        buf_format(&pattern, "%s%c", strchr("*?[\\", folder[i]) ? "\\" : "", folder[i]);
+    buf_add_text(&pattern, below);
+    if (!strlist_has(places, pattern.data))
+        strlist_add(places, pattern.data);
+}
+
+static void add_listed(struct strlist *places, const char *list, const char *below)
+{
+    auto_strlist struct strlist folders = {0};
+    strlist_split(&folders, list ? list : "", ":");
+    for (size_t i = 0; i < folders.count; i++)
+        add_place(places, folders.items[i], strlen(folders.items[i]), below);
+}
+
+#define IN_PACKAGES "/nvidia/*/lib"
+#define IN_PREFIX "/lib*/python3*/*-packages" IN_PACKAGES
+
+/*
+ * Where the probe looks for the CUDA runtime, in order. TensorFlow's wheels find it in pip's nvidia folders, of which
+ * the loader knows nothing.
+ */
+static void list_runtime_places(const char *program, struct strlist *places)
+{
+    const char *slash = program ? strrchr(program, '/') : NULL;
+    add_listed(places, env_own("PYTHONPATH"), IN_PACKAGES);
+    if (slash)
+        add_place(places, program, (size_t)(slash - program), "/.." IN_PREFIX);
+    add_listed(places, env_own("PATH"), "/.." IN_PREFIX);
+    add_listed(places, env_own("VIRTUAL_ENV"), IN_PREFIX);
+    add_listed(places, env_own("HOME"), "/.local" IN_PREFIX);
+    strlist_add(places, "");
+    /* Where conda and NVIDIA's installer put it. */
+    if (slash)
+        add_place(places, program, (size_t)(slash - program), "/../lib");
+    add_listed(places, env_own("PATH"), "/../lib");
+    add_listed(places, env_own("CONDA_PREFIX"), "/lib");
+    strlist_add(places, "/usr/local/cuda/lib64");
 }
 
 static enum gpu_fault probe(struct check *check, const char *mode, const char *visible, struct err *err)
@@ -105,7 +151,7 @@ enum gpu_fault gpu_check(const struct gpu_request *request, struct gpu_grant *gr
     auto_done(check_done) struct check check = {.request = request,
                                                 .deadline_ms = clock_now_ms() + request->timeout_ms};
     *grant = (struct gpu_grant){0};
-    gpu_runtime_places(request->program, &check.places);
+    list_runtime_places(request->program, &check.places);
     enum gpu_fault fault = check_share(&check, grant, err);
     bool got_no_further = check.run.last.step == PROBE_COUNT || check.run.last.step == PROBE_OPEN;
     bool may_be_node = (fault == GPU_TOO_FEW && check.run.last.step != PROBE_EXEC) ||

@@ -1,8 +1,9 @@
-/* Which of the GPUs that the platform allows are this task's. */
+#include "choice.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "parts.h"
+#include "tfsup/base/text.h"
 
 /* How much of the entry names a GPU. What follows an index is ignored. */
 static size_t name_length(const char *entry)

@@ -7,7 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "parts.h"
+#include "faults.h"
+#include "tfsup/base/buf.h"
 #include "tfsup/base/clock.h"
 
 /* Of cudaError_t. */
