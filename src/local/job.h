@@ -1,4 +1,4 @@
-/* What start.c sets up and job.c then watches over. */
+/* A local job's ports, pipes and processes, which local.c then runs to their end. */
 #pragma once
 
 #include <sys/resource.h>

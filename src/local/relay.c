@@ -77,7 +77,7 @@ void relay_done(struct relay *relay)
 
 static int64_t given_up_at(const struct relay *relay, const struct sink *sink)
 {
-    return relay->hurried && sink->queue.length ? sink->moved_ms + STALL_MS : CLOCK_NEVER;
+    return relay->drops_unread && sink->queue.length ? sink->moved_ms + STALL_MS : CLOCK_NEVER;
 }
 
 static bool is_given_up(const struct relay *relay, const struct sink *sink)

@@ -8,11 +8,11 @@
 struct relay {
     struct sink sinks[2];
     struct stream *streams;
-    size_t count, first; /* reading starts at `first`, which goes round so that no task is starved */
+    size_t count, first; /* reading starts at `first`, which goes round so that every task gets its turn */
     struct pollfd *ready;
     bool json, warned;
-    bool hurried;     /* the owner sets it: from now on, output that nobody reads is dropped and not waited for */
-    bool reader_gone; /* one of our outputs is a pipe that was closed */
+    bool drops_unread; /* the owner sets it: output that nobody reads is no longer waited for */
+    bool reader_gone;  /* one of our outputs is a pipe that was closed */
 };
 
 /* Until relay_done, descriptor 2 leads into the relay, so that a log line never lands inside a task's. */

@@ -1,4 +1,5 @@
 /* The job's ports, pipes and processes. */
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,9 +8,9 @@
 #include <unistd.h>
 
 #include "job.h"
-#include "port.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/limits.h"
+#include "tfsup/base/net.h"
 #include "tfsup/init.h"
 
 enum { FILES_FOR_EACH_TASK = 3, SPARE_FILES = 32 };
@@ -37,12 +38,45 @@ static int make_room(struct job *job, uint32_t tasks, struct err *err)
     return 0;
 }
 
+static int reserve_at(const char *host, uint16_t *port)
+{
+    const int on = 1, off = 0;
+    struct address address;
+    address_parse(host, 0, &address);
+    struct sockaddr *name = (struct sockaddr *)&address.storage;
+
+    auto_close int fd = socket(name->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    if (name->sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    /* The port is only shared once it is ours, so that the kernel picks one which nobody else has. */
+    if (bind(fd, name, address.length) < 0 || getsockname(fd, name, &address.length) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0)
+        return -1;
+    *port = address_endpoint(name).port;
+    return take_fd(&fd);
+}
+
+/*
+ * Returns a socket that keeps a free port from the kernel's choice, for dials and for other programs alike, until it is
+ * closed. It does not listen, so a server that sets SO_REUSEADDR can take the port, and take it again after a restart.
+ * It is bound to all addresses, since that is where TensorFlow listens.
+ */
+static int reserve_port(uint16_t *port, struct err *err)
+{
+    int fd = reserve_at("::", port);
+    if (fd < 0)
+        fd = reserve_at("0.0.0.0", port); /* the machine has no IPv6 */
+    return fd < 0 ? err_sys(err, "reserve a port") : fd;
+}
+
 static int place_tasks(struct job *job, struct err *err)
 {
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         for (uint32_t index = 0; (int)index < job->config->counts[role]; index++) {
             uint16_t port;
-            int reservation = port_reserve(&port, err);
+            int reservation = reserve_port(&port, err);
             if (reservation < 0)
                 return -1;
             job->tasks[job->cluster.count] = (struct local_task){task_name(role, index), reservation, 0};

@@ -1,11 +1,19 @@
-/* Plays the platform's part: passes signals on, and ends a job that waits for a task which nobody will replace. */
-#include "job.h"
-
+/*
+ * Plays the platform's part: passes signals on, and ends a job that waits for a task which nobody will replace.
+ *
+ *   running   Every task has been started, and none that the job needs has ended.
+ *   settling  One has (`stop_at_ms` is set), and the others get a moment to end by themselves.
+ *   stopping  The tasks have had the stop signal, which they get once.
+ *
+ * The job never goes back, and is over in any state once `running`, the number of tasks with a pid, is 0.
+ */
+#include <assert.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "job.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/exit.h"
 #include "tfsup/base/signal_name.h"
@@ -52,6 +60,7 @@ static void note_exit(struct job *job, uint32_t rank, int status)
     bool died = WIFSIGNALED(status);
     int code = died ? lifecycle_exit_code(lifecycle, EXIT_PEER_LOST) : WEXITSTATUS(status);
 
+    assert(task->pid > 0 && job->running > 0);
     guard_release(&job->guard, task->pid);
     task->pid = 0;
     job->running--;
@@ -98,7 +107,7 @@ static void on_signal(struct job *job, int signal)
     } else if (signal == SIGPIPE || signal == SIGXFSZ || signal == SIGWINCH || (hangs_up && is_ignored(SIGHUP))) {
         return; /* about our own output, or under nohup */
     } else if (hangs_up || lifecycle_stop_signal(lifecycle, signal)) {
-        job->relay.hurried = true;
+        job->relay.drops_unread = true;
         stop(job, signal_name(signal).text);
     } else {
         signal_tasks(job, signal);
@@ -109,6 +118,7 @@ static void on_signal(struct job *job, int signal)
 
 static void serve(struct job *job)
 {
+    assert(!job->stopping || job->stop_at_ms == CLOCK_NEVER);
     relay_wait(&job->relay, job->signals, job->stop_at_ms);
     for (struct signalfd_siginfo info; read(job->signals, &info, sizeof info) == sizeof info;)
         on_signal(job, (int)info.ssi_signo);
