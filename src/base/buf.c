@@ -101,3 +101,13 @@ void buf_add_printable(struct buf *buf, const char *text)
             buf_format(buf, "\\x%02x", (unsigned char)*text);
     }
 }
+
+void buf_add_utf8(struct buf *buf, const char *text)
+{
+    for (size_t length; *text; text += length ? length : 1) {
+        if ((length = text_utf8_length(text)))
+            buf_add(buf, text, length);
+        else
+            buf_add_text(buf, "\ufffd");
+    }
+}

@@ -1,9 +1,8 @@
 /* Prometheus' text format. A value that is not known is left out, and so cannot be taken for zero. */
-#include "metrics.h"
-
-#include <inttypes.h>
+#include <string.h>
 
 #include "routes.h"
+#include "samples.h"
 #include "tfsup/base/text.h"
 #include "tfsup/base/version.h"
 
@@ -18,25 +17,16 @@ static const char *begin(struct buf *out, const char *name, const char *help)
 /* One byte that is not UTF-8 would make Prometheus drop the whole scrape. */
 static void add_label(struct buf *labels, const char *name, const char *text)
 {
+    auto_buf struct buf valid = {0};
+    buf_add_utf8(&valid, text);
+
     buf_format(labels, "%s%s=\"", labels->length ? "," : "", name);
-    for (size_t length; *text; text += length ? length : 1) {
-        length = text_utf8_length(text);
-        if (*text == '\n')
-            buf_add_text(labels, "\\n");
-        else if (*text == '\\' || *text == '"')
-            buf_format(labels, "\\%c", *text);
-        else if (length)
-            buf_add(labels, text, length);
-        else
-            buf_add_text(labels, "\xef\xbf\xbd"); /* the replacement character */
+    for (const char *at = buf_text(&valid); *at; at++) {
+        if (strchr("\n\\\"", *at))
+            buf_add_char(labels, '\\');
+        buf_add(labels, *at == '\n' ? "n" : at, 1);
     }
     buf_add_char(labels, '"');
-}
-
-static void add_number_label(struct buf *labels, const char *name, uint32_t number)
-{
-    auto_free char *text = mem_format("%" PRIu32, number);
-    add_label(labels, name, text);
 }
 
 static void add_series(struct buf *out, const char *name, const struct buf *labels, double value)
@@ -70,7 +60,7 @@ static void add_info(struct buf *out, const struct task_status *status)
         add_label(&labels, "job_id", status->job_id);
     if (*status->role) {
         add_label(&labels, "role", status->role);
-        add_number_label(&labels, "index", status->index);
+        add_label(&labels, "index", text_of_number(status->index).text);
     }
     add_series(out, begin(out, "tfsup_task_info", "Always 1; the labels name the task."), &labels, 1);
 }
@@ -157,7 +147,7 @@ static void add_for_each_gpu(struct buf *out, const struct gpu_measure *gpus, co
     begin(out, name, help);
     for (const struct gpu_usage *gpu = gpus->devices; gpu < gpus->devices + gpus->count; gpu++) {
         auto_buf struct buf labels = {0};
-        add_number_label(&labels, "gpu", gpu->index);
+        add_label(&labels, "gpu", text_of_number(gpu->index).text);
         add_label(&labels, "uuid", gpu->uuid);
         add_label(&labels, "model", gpu->name);
         if (value_of(gpu) >= 0)

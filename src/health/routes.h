@@ -12,3 +12,7 @@ health_route *health_route_find(const char *path, struct health_reply *reply);
 health_route health_route_page;
 health_route health_route_status;
 health_route health_route_metrics;
+
+/* The route of /metrics writes what the status holds, and the server then has this added. */
+struct samples;
+void metrics_add_samples(const struct samples *samples, struct buf *out);

@@ -78,7 +78,7 @@ static int start_child(struct sampler *sampler, struct event_base *base, const s
     sampler->readable = event_new(base, ends[0], EV_READ | EV_PERSIST, on_readable, sampler);
     if (!sampler->readable) {
         channel_done(&sampler->child);
-        return err_sys(err, "watch a channel");
+        return err_sys(err, "poll a channel");
     }
 
     setsid();                 /* without /proc, only our session tells PID 1 that the child is not the trainer's */

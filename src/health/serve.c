@@ -19,7 +19,7 @@ struct helper {
     uint64_t asked_ms;
 };
 
-static void watch_channel(struct helper *helper)
+static void follow_channel(struct helper *helper)
 {
     if (helper->supervisor->closed)
         event_base_loopbreak(helper->server.base);
@@ -39,7 +39,7 @@ static void need_status(void *context)
     helper->asked = true;
     helper->asked_ms = usage_now_ms();
     channel_send(helper->supervisor, HEALTH_ASK, NULL);
-    watch_channel(helper);
+    follow_channel(helper);
 }
 
 static void on_silence(evutil_socket_t fd, short events, void *context)
@@ -66,7 +66,7 @@ static void on_channel(evutil_socket_t fd, short events, void *context)
                 &helper->samples,
                 &(struct subject){.status = &status, .supervisor = getppid(), .asked_ms = helper->asked_ms});
     }
-    watch_channel(helper);
+    follow_channel(helper);
 }
 
 static void on_samples(void *context)
@@ -104,7 +104,7 @@ static int helper_init(struct helper *helper, int listener, struct err *err)
     helper->writable = event_new(base, helper->supervisor->fd, EV_WRITE, on_channel, helper);
     helper->patience = evtimer_new(base, on_silence, helper);
     if (!helper->readable || !helper->writable || !helper->patience || event_add(helper->readable, NULL) < 0)
-        return err_sys(err, "watch the supervisor's channel");
+        return err_sys(err, "poll the supervisor's channel");
     if (samples_init(&helper->samples, err) < 0)
         return -1;
     return health_server_init(&helper->server, listener, err);

@@ -1,11 +1,11 @@
 #include "server.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "metrics.h"
 #include "routes.h"
 #include "tfsup/base/limits.h"
 
@@ -16,6 +16,10 @@ enum {
     FAREWELL_MS = 1000, /* for a client that ran out of time to read why */
 };
 
+/*
+ * A client goes from ASKING through WAITING and READING to ANSWERED, and gets one reply at most. A scrape goes from
+ * WAITING to SAMPLING and back, once. A refusal or the deadline leads straight to READING.
+ */
 enum client_state {
     CLIENT_ASKING,
     CLIENT_SAMPLING, /* a scrape, between the status that says what to measure and the one that it is shown */
@@ -63,6 +67,7 @@ static void client_free(struct client *client)
 
 static void client_reply(struct client *client, const struct health_reply *reply)
 {
+    assert(client->state < CLIENT_READING);
     health_reply_encode(reply, client->request.head_only, &client->out);
     client->state = CLIENT_READING;
     event_del(client->readable);
@@ -215,7 +220,7 @@ int health_server_init(struct health_server *server, int listener, struct err *e
     server->accepting = event_new(server->base, listener, EV_READ | EV_PERSIST, on_connection, server);
     server->resuming = evtimer_new(server->base, on_resume, server);
     if (!server->accepting || !server->resuming || event_add(server->accepting, NULL) < 0)
-        return err_sys(err, "watch the listener");
+        return err_sys(err, "poll the listener");
     return 0;
 }
 
@@ -256,6 +261,7 @@ void health_server_sampled(struct health_server *server)
     for (struct client *client = TAILQ_FIRST(&server->clients); client; client = TAILQ_NEXT(client, link)) {
         if (client->state != CLIENT_SAMPLING)
             continue;
+        assert(!client->sampled);
         client->state = CLIENT_WAITING;
         client->sampled = true;
         server->need_status(server->context);

@@ -1,6 +1,6 @@
 /*
  * The listener and its clients, on libevent's loop. Its own HTTP server is not used: in 2.1 that can neither cap the
- * connections nor limit a request's total time, so idle or dripping clients could starve a liveness probe.
+ * connections nor limit a request's total time, so idle or dripping clients could lock out a liveness probe.
  */
 #pragma once
 

@@ -2,21 +2,12 @@
 #include <cjson/cJSON.h>
 
 #include "routes.h"
-#include "tfsup/base/text.h"
 
 /* An error may quote a file name, which need not be UTF-8 as JSON must. */
 static void add_text(cJSON *object, const char *key, const char *text)
 {
     auto_buf struct buf valid = {0};
-
-    while (*text) {
-        size_t length = text_utf8_length(text);
-        if (length)
-            buf_add(&valid, text, length);
-        else
-            buf_add_text(&valid, "\xef\xbf\xbd"); /* the replacement character */
-        text += length ? length : 1;
-    }
+    buf_add_utf8(&valid, text);
     cJSON_AddItemToObject(object, key, valid.length ? cJSON_CreateString(valid.data) : cJSON_CreateNull());
 }
 
