@@ -36,6 +36,9 @@ SLOW := tensorflow or torch or docker or browser
 
 .PHONY: quick test test-rare test-full e2e unit test-programs test-build rare-build dist-tests
 
+# Most of their tests wait, and use a tenth of a core.
+quick test: private JOBS = 6
+
 quick:
 	@+$(SUBMAKE) $(PARALLEL) $(QUICK_PARTS:%=deps-%) all test-programs instrumented unit
 	$(PYTEST_PARALLEL) -m 'not ($(SLOW) or $(RARE))' tests/e2e

@@ -17,14 +17,14 @@ def is_heavy(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Gives the heavy tests to half of the workers, first thing, so that none starts when the others are done.
+    """Gives the heavy tests to a few workers, first thing, so that none starts when the others are done.
 
     Each worker begins with an equal run of this list, and later takes from the end of another's. The light tests
     mostly wait, so they cost little beside the heavy ones.
     """
     yield
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    lanes = (workers + 1) // 2
+    lanes = min((workers + 1) // 2, len(os.sched_getaffinity(0)))
     heavy = sorted(filter(is_heavy, items), key=lambda item: not item.get_closest_marker("docker"))
     light = [item for item in items if not is_heavy(item)]
     ordered = []
