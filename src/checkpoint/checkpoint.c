@@ -58,8 +58,8 @@ static struct store *open_store(struct checkpoint *checkpoint, const char *url, 
 {
     struct store_config config = {.url = url,
                                   .patience_ms = checkpoint->config.patience_ms,
-                                  .on_activity = pulse_moved,
-                                  .context = &checkpoint->pulse};
+                                  .on_activity = meter_moved,
+                                  .context = &checkpoint->progress};
     return url && check_apart(checkpoint->config.dir, url, err) == 0 ? store_open(&config, err) : NULL;
 }
 
@@ -80,9 +80,9 @@ static int start(struct checkpoint *checkpoint, struct err *err)
     }
     if (!config->restore_from)
         return 0;
-    struct store **store = config->url ? &checkpoint->origin : &checkpoint->store;
-    checkpoint->origin_url = checkpoint_url_split(config->restore_from, &checkpoint->origin_number, err);
-    if ((*store = open_store(checkpoint, checkpoint->origin_url, err)))
+    struct store **store = config->url ? &checkpoint->starting_point : &checkpoint->store;
+    checkpoint->starting_url = checkpoint_url_split(config->restore_from, &checkpoint->starting_number, err);
+    if ((*store = open_store(checkpoint, checkpoint->starting_url, err)))
         return 0;
     return config->url ? err_wrap(err, "the starting point") : -1;
 }
@@ -94,11 +94,12 @@ struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struc
     checkpoint->config.keep = config->keep ? config->keep : DEFAULT_KEEP;
     checkpoint->config.quiet_ms = config->quiet_ms ? config->quiet_ms : DEFAULT_QUIET_MS;
     checkpoint->config.log_interval_ms = config->log_interval_ms ? config->log_interval_ms : DEFAULT_LOG_INTERVAL_MS;
-    checkpoint->pulse = (struct pulse){.on_progress = config->on_progress, .context = config->context, .lock = -1};
+    checkpoint->progress =
+        (struct progress_meter){.on_progress = config->on_progress, .context = config->context, .lock = -1};
     if (config->url)
-        checkpoint->memo =
-            (struct memo){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
-    checkpoint->reached = checkpoint->memo.head;
+        checkpoint->state =
+            (struct local_state){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
+    checkpoint->reached = checkpoint->state.head;
     checkpoint->claim = checkpoint->lead = -1;
     checkpoint->committed_ms = checkpoint->held_since_ms = clock_now_ms();
     if (start(checkpoint, err) == 0)
@@ -113,24 +114,24 @@ void checkpoint_close(struct checkpoint *checkpoint)
         return;
     if (checkpoint->store)
         store_close(checkpoint->store);
-    if (checkpoint->origin)
-        store_close(checkpoint->origin);
+    if (checkpoint->starting_point)
+        store_close(checkpoint->starting_point);
     fd_close(&checkpoint->claim);
     fd_close(&checkpoint->lead);
     manifest_done(&checkpoint->base);
     strlist_done(&checkpoint->warned);
     free(checkpoint->url);
-    free(checkpoint->origin_url);
+    free(checkpoint->starting_url);
     free(checkpoint);
 }
 
 struct store *session_store(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
 {
-    if (generation->starting_point && !checkpoint->origin) {
+    if (generation->starting_point && !checkpoint->starting_point) {
         err_set(err, "the leader restores from a starting point, and this task has none");
         err_hint(err, "give every task the same checkpoint options");
     }
-    return generation->starting_point ? checkpoint->origin : checkpoint->store;
+    return generation->starting_point ? checkpoint->starting_point : checkpoint->store;
 }
 
 static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct generation *made, struct err *err)
@@ -138,7 +139,7 @@ static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct g
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     enum workspace_use use = mode == COMMIT_LIVE ? WORKSPACE_TRY : WORKSPACE_COMMIT;
     *made = (struct generation){0};
-    if (workspace_open(&workspace, checkpoint->config.dir, use, &checkpoint->pulse, err) < 0)
+    if (workspace_open(&workspace, checkpoint->config.dir, use, &checkpoint->progress, err) < 0)
         return mode != COMMIT_BY_HAND && (err->kind == ERR_NOT_FOUND || err->kind == ERR_EXISTS) ? 0 : -1;
     if (mode == COMMIT_LIVE) {
         workspace_claim(&workspace, &checkpoint->claim);
@@ -166,7 +167,7 @@ int checkpoint_commit(struct checkpoint *checkpoint, struct generation *made, st
 {
     if (commit(checkpoint, COMMIT_LAST, made, err) < 0)
         return -1;
-    if (!checkpoint->reached && !checkpoint->memo.at.number)
+    if (!checkpoint->reached && !checkpoint->state.at.number)
         log_warn("%s holds nothing to commit, so the store stays empty; does the trainer save somewhere else?",
                  checkpoint->config.dir);
     return 0;

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/whole.h"
 #include "session.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/log.h"
 #include "tfsup/digest.h"
-#include "whole.h"
 
 int checkpoint_list(struct checkpoint *checkpoint,
                     void (*visit)(void *context, const struct generation_summary *summary), void *context,
@@ -54,9 +54,9 @@ int checkpoint_find(struct checkpoint *checkpoint, uint64_t number, struct gener
     return 0;
 }
 
-static bool counts(const struct shot *shot)
+static bool counts(const struct snapshot_entry *entry)
 {
-    return !shot->superseded && (shot->kind == FILE_MODEL || shot->kind == FILE_TENSORS);
+    return !entry->superseded && (entry->kind == FILE_MODEL || entry->kind == FILE_TENSORS);
 }
 
 /*
@@ -66,17 +66,17 @@ static bool counts(const struct shot *shot)
 static int add_counted(const struct snapshot *snapshot, struct manifest *counted, struct err *err)
 {
     for (size_t i = 0; i < snapshot->count; i++) {
-        const struct shot *shot = &snapshot->shots[i];
-        if (!counts(shot))
+        const struct snapshot_entry *entry = &snapshot->entries[i];
+        if (!counts(entry))
             continue;
-        struct manifest_file file = {.path = shot->file.path, .crc32c = shot->digest};
-        auto_close int fd = snapshot_open(snapshot, shot, err);
+        struct manifest_file file = {.path = entry->file.path, .crc32c = entry->digest};
+        auto_close int fd = snapshot_open(snapshot, entry, err);
         if (fd < 0)
             return -1;
-        bool known = shot->vouched_for || strcmp(name_of(file.path), "saved_model.pb") == 0 ||
-                     (text_ends_with(file.path, ".keras") && whole_zip_digest(fd, shot->file.size, &file.crc32c));
-        file.size = known ? 0 : shot->file.size;
-        if (!known && tree_checksum(fd, 0, file.size, &file.crc32c, snapshot->rules->pulse) < 0)
+        bool known = entry->has_index || strcmp(name_of(file.path), "saved_model.pb") == 0 ||
+                     (text_ends_with(file.path, ".keras") && whole_zip_digest(fd, entry->file.size, &file.crc32c));
+        file.size = known ? 0 : entry->file.size;
+        if (!known && tree_checksum(fd, 0, file.size, &file.crc32c, snapshot->rules->progress) < 0)
             return err_sys(err, "read %s", file.path);
         manifest_add(counted, &file);
     }
@@ -92,9 +92,9 @@ int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err)
     auto_manifest struct manifest newest = {0};
     struct manifest nothing = {0};
     struct snapshot_rules rules = {
-        .dir = config->dir, .exclude = config->exclude, .base = &nothing, .pulse = &checkpoint->pulse};
+        .dir = config->dir, .exclude = config->exclude, .base = &nothing, .progress = &checkpoint->progress};
     uint64_t highest;
-    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &checkpoint->pulse, err) < 0 ||
+    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &checkpoint->progress, err) < 0 ||
         snapshot_take(&snapshot, workspace.root, &rules, err) < 0)
         return err->kind == ERR_NOT_FOUND || err->kind == ERR_CHANGED ? 0 : -1;
     if (!snapshot.count)
@@ -104,13 +104,13 @@ int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err)
         return -1;
 
     int count = 0;
-    int64_t restored_ns = memo_saved_ns(&workspace);
+    int64_t restored_ns = local_state_saved_ns(&workspace);
     const char *example = NULL;
     for (size_t i = 0; i < snapshot.count; i++) {
-        const struct manifest_file *file = &snapshot.shots[i].file;
+        const struct manifest_file *file = &snapshot.entries[i].file;
         /* What we restored, the leader may have deleted since. */
         bool restored = file->stamp.mtime_ns < restored_ns && file->stamp.ctime_ns <= restored_ns;
-        if (counts(&snapshot.shots[i]) && !restored && !manifest_find(&newest, file->path) && !count++)
+        if (counts(&snapshot.entries[i]) && !restored && !manifest_find(&newest, file->path) && !count++)
             example = file->path;
     }
     if (count)
@@ -122,17 +122,18 @@ int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err)
 
 int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, struct err *err)
 {
-    struct pulse pulse = {.on_progress = config->on_progress, .context = config->context, .lock = -1};
+    struct progress_meter progress = {.on_progress = config->on_progress, .context = config->context, .lock = -1};
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     auto_snapshot struct snapshot snapshot = {0};
     struct manifest nothing = {0};
-    struct snapshot_rules rules = {.dir = config->dir, .exclude = config->exclude, .base = &nothing, .pulse = &pulse};
+    struct snapshot_rules rules = {
+        .dir = config->dir, .exclude = config->exclude, .base = &nothing, .progress = &progress};
     *holds = false;
-    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &pulse, err) < 0 ||
+    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &progress, err) < 0 ||
         snapshot_take(&snapshot, workspace.root, &rules, err) < 0)
         return err->kind == ERR_NOT_FOUND || err->kind == ERR_CHANGED ? 0 : -1;
     for (size_t i = 0; i < snapshot.count; i++)
-        *holds |= counts(&snapshot.shots[i]);
+        *holds |= counts(&snapshot.entries[i]);
     *holds &= !workspace_is_half_restored(&workspace);
     return 0;
 }
@@ -140,14 +141,15 @@ int checkpoint_holds_model(const struct checkpoint_config *config, bool *holds, 
 static int take_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,
                             struct strlist *files, struct err *err)
 {
-    struct pulse pulse = {.on_progress = config->on_progress, .context = config->context, .lock = -1};
+    struct progress_meter progress = {.on_progress = config->on_progress, .context = config->context, .lock = -1};
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     *fingerprint = (struct fingerprint){"none"};
-    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &pulse, err) < 0)
+    if (workspace_open(&workspace, config->dir, WORKSPACE_LOOK, &progress, err) < 0)
         return err->kind == ERR_NOT_FOUND ? 0 : -1;
 
     struct manifest nothing = {0};
-    struct snapshot_rules rules = {.dir = config->dir, .exclude = config->exclude, .base = &nothing, .pulse = &pulse};
+    struct snapshot_rules rules = {
+        .dir = config->dir, .exclude = config->exclude, .base = &nothing, .progress = &progress};
     auto_snapshot struct snapshot snapshot = {0};
     auto_manifest struct manifest counted = {0};
     if (workspace_check_whole(&workspace, err) < 0 || snapshot_take(&snapshot, workspace.root, &rules, err) < 0 ||

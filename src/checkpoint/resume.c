@@ -30,13 +30,13 @@ static int commit_leftovers(struct checkpoint *checkpoint, const struct workspac
         return 0;
 
     /* Logs are no reason to pass over the starting point, nor are stray files where no job has run. */
-    if (lineage == LINEAGE_EMPTY && checkpoint->origin) {
+    if (lineage == LINEAGE_EMPTY && checkpoint->starting_point) {
         enum holding holding;
         bool has_model;
         if (commit_preview(checkpoint, workspace, &holding, NULL, err) < 0 ||
             checkpoint_holds_model(&checkpoint->config, &has_model, err) < 0)
             return -1;
-        if (holding != HOLDS_WORK || !(has_model || checkpoint->memo.leaders))
+        if (holding != HOLDS_WORK || !(has_model || checkpoint->state.of_leader))
             return 0;
         log_warn("the starting point is not used, since %s holds files to go on from", checkpoint->config.dir);
     }
@@ -82,19 +82,19 @@ static int pick_starting_point(struct checkpoint *checkpoint, uint64_t below, st
 {
     auto_history struct history history = {0};
     auto_manifest struct manifest manifest = {0};
-    uint64_t number = checkpoint->origin_number;
+    uint64_t number = checkpoint->starting_number;
     if (number && below)
-        return checkpoint->origin ? err_set(err, "generation %" PRIu64 " is damaged", number)
-                                  : err_set(err, "the generation that --restore-from names is damaged");
-    if (!checkpoint->origin)
+        return checkpoint->starting_point ? err_set(err, "generation %" PRIu64 " is damaged", number)
+                                          : err_set(err, "the generation that --restore-from names is damaged");
+    if (!checkpoint->starting_point)
         return checkpoint_find(checkpoint, number, chosen, err);
     if (!number) {
-        if (history_list(checkpoint->origin, &history, err) < 0)
+        if (history_list(checkpoint->starting_point, &history, err) < 0)
             return -1;
-        return history.count ? pick(checkpoint->origin, &history, below, chosen, err)
+        return history.count ? pick(checkpoint->starting_point, &history, below, chosen, err)
                              : err_set(err, "it holds no generation");
     }
-    if (history_load(checkpoint->origin, number, &manifest, err) < 0) {
+    if (history_load(checkpoint->starting_point, number, &manifest, err) < 0) {
         err->kind = ERR_OTHER;
         return -1;
     }
@@ -129,8 +129,8 @@ static int pick_newest(struct checkpoint *checkpoint, uint64_t below, struct gen
         checkpoint->listed = highest;
     if (!below && !highest)
         log_info("the store holds no generation yet, so %s",
-                 checkpoint->origin ? "the starting point is used" : "nothing is restored");
-    if (history.count || (below && !checkpoint->origin))
+                 checkpoint->starting_point ? "the starting point is used" : "nothing is restored");
+    if (history.count || (below && !checkpoint->starting_point))
         return pick(checkpoint->store, &history, below, chosen, err);
     return 0;
 }
@@ -147,19 +147,19 @@ static int choose(struct checkpoint *checkpoint, uint64_t below, struct generati
         log_info("--restore-from is not used, since %s holds a checkpoint to go on from", config->dir);
         return 0;
     }
-    if ((config->url || !checkpoint->origin_number) && pick_newest(checkpoint, below, chosen, err) < 0)
+    if ((config->url || !checkpoint->starting_number) && pick_newest(checkpoint, below, chosen, err) < 0)
         return -1;
     if (chosen->number || !config->restore_from)
         return 0;
     if (pick_starting_point(checkpoint, below, chosen, err) < 0)
-        return checkpoint->origin ? err_wrap(err, "the starting point") : -1;
-    chosen->starting_point = checkpoint->origin;
+        return checkpoint->starting_point ? err_wrap(err, "the starting point") : -1;
+    chosen->starting_point = checkpoint->starting_point;
     return 0;
 }
 
 static int enter(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
 {
-    return workspace_open(workspace, checkpoint->config.dir, WORKSPACE_RESTORE, &checkpoint->pulse, err);
+    return workspace_open(workspace, checkpoint->config.dir, WORKSPACE_RESTORE, &checkpoint->progress, err);
 }
 
 /* It waits without the directory's lock, which the other leader needs for its last commit. */
@@ -172,7 +172,7 @@ static int enter_as_leader(struct checkpoint *checkpoint, struct workspace *work
         if (workspace_lead(workspace, &checkpoint->lead))
             return 0;
         workspace_close(workspace);
-        pulse_beat(&checkpoint->pulse);
+        meter_tick(&checkpoint->progress);
         clock_sleep_ms(LEAD_POLL_MS);
     }
     err_set(err, "another tfsup already leads a job in %s", checkpoint->config.dir);
@@ -190,7 +190,7 @@ static int start_attempt(struct checkpoint *checkpoint, struct workspace *worksp
         survey_strangers(checkpoint);
     if (commit_leftovers(checkpoint, workspace, err) < 0)
         return -1;
-    checkpoint->memo.overtook = false;
+    checkpoint->state.overtook = false;
     return highest || checkpoint->reached ? 0 : survey_keep_orphans(checkpoint, err);
 }
 
@@ -226,8 +226,8 @@ static int must_leave_alone(struct checkpoint *checkpoint, const struct workspac
     *leave = false;
     if (workspace_is_half_restored(workspace))
         return 0;
-    memo_load(workspace, &checkpoint->memo);
-    bool leaders = checkpoint->memo.leaders || !checkpoint->memo.at.number;
+    local_state_load(workspace, &checkpoint->state);
+    bool of_leader = checkpoint->state.of_leader || !checkpoint->state.at.number;
     if (workspace_claim(workspace, &checkpoint->claim)) {
         log_info("another task already runs in %s, so it stays as it is", checkpoint->config.dir);
         *leave = true;
@@ -235,7 +235,7 @@ static int must_leave_alone(struct checkpoint *checkpoint, const struct workspac
     }
     /* Until it is restored, others must not take our claim as a sign that it is. */
     fd_close(&checkpoint->claim);
-    if (!leaders)
+    if (!of_leader)
         return 0;
     enum holding holding = HOLDS_NOTHING;
     if (find_lineage_afresh(checkpoint, workspace, &lineage, err) < 0 ||
@@ -244,7 +244,7 @@ static int must_leave_alone(struct checkpoint *checkpoint, const struct workspac
     /* What looks torn or spare may be a save that the leader's trainer is in the middle of. */
     *leave = holding != HOLDS_NOTHING;
     if (holding == HOLDS_BASE)
-        log_info("%s already holds generation %" PRIu64, checkpoint->config.dir, checkpoint->memo.at.number);
+        log_info("%s already holds generation %" PRIu64, checkpoint->config.dir, checkpoint->state.at.number);
     else if (*leave)
         log_warn("%s holds work that is not in the store; it stays as it is, for the leader to commit",
                  checkpoint->config.dir);
@@ -281,7 +281,7 @@ int checkpoint_resume(struct checkpoint *checkpoint, bool leader, struct generat
         (enter(checkpoint, &workspace, err) < 0 || must_leave_alone(checkpoint, &workspace, &leave, err) < 0))
         return -1;
     if (leave) {
-        *restored = checkpoint->memo.at;
+        *restored = checkpoint->state.at;
     } else if (restore_newest(checkpoint, &workspace, false, restored, err) < 0) {
         *restored = (struct generation){0};
         return -1;
@@ -295,7 +295,7 @@ static bool is_in_use(struct checkpoint *checkpoint)
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     auto_close int claim = -1;
     struct err ignored;
-    return workspace_open(&workspace, checkpoint->config.dir, WORKSPACE_LOOK, &checkpoint->pulse, &ignored) == 0 &&
+    return workspace_open(&workspace, checkpoint->config.dir, WORKSPACE_LOOK, &checkpoint->progress, &ignored) == 0 &&
            workspace_claim(&workspace, &claim);
 }
 

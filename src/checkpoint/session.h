@@ -1,17 +1,17 @@
 /* An open checkpoint, and the steps that its public calls are made of. */
 #pragma once
 
-#include "history.h"
-#include "snapshot.h"
-#include "workspace.h"
+#include "directory/workspace.h"
+#include "history/history.h"
+#include "saves/snapshot.h"
 
 struct checkpoint {
     struct checkpoint_config config; /* with the defaults filled in */
-    char *url, *origin_url;
-    struct store *store;  /* without a `url`, the starting point's, which is only read */
-    struct store *origin; /* the starting point's, beside a store of the job's own; or NULL */
-    uint64_t origin_number;
-    struct pulse pulse;
+    char *url, *starting_url;
+    struct store *store;          /* without a `url`, the starting point's, which is only read */
+    struct store *starting_point; /* the starting point's, beside a store of the job's own; or NULL */
+    uint64_t starting_number;
+    struct progress_meter progress;
     struct strlist warned;
     int claim, lead; /* see workspace_claim and workspace_lead */
 
@@ -20,9 +20,9 @@ struct checkpoint {
     unsigned failures;
     char former[16]; /* the run that committed from the directory before us; its last request may yet arrive */
 
-    struct memo memo;
-    struct manifest base; /* the files of memo.at; an empty key means that the store lost it */
-    bool attached;        /* memo and base are known */
+    struct local_state state;
+    struct manifest base; /* the files of state.at; an empty key means that the store lost it */
+    bool attached;        /* state and base are known */
     bool keys_checked;    /* the store was seen to hold the keys of base */
     bool leader;
     uint64_t listed;   /* the highest generation when the choice began */
@@ -46,7 +46,7 @@ enum lineage {
     LINEAGE_FOREIGN,   /* the newest came from elsewhere */
 };
 
-/* Compares the memo with the store, and brings memo and base up to date. */
+/* Compares the local state with the store, and brings state and base up to date. */
 int lineage_find(struct checkpoint *checkpoint, const struct workspace *workspace, enum lineage *lineage,
                  uint64_t *highest, struct err *err);
 /* Fails if the store has lost generations since this task started, as it seems to when its volume is unmounted. */
@@ -58,7 +58,8 @@ int lineage_check_keys(struct checkpoint *checkpoint, struct err *err);
 
 /* The manifest that a commit of this snapshot would have. Files still to be sent have an empty key. */
 void draft_manifest(const struct snapshot *snapshot, struct manifest *draft);
-/* Sends the shots that have no key. A file that changes meanwhile becomes unsettled; ERR_CHANGED if it is a checkpoint.
+/* Sends the entries that have no key. A file that changes meanwhile becomes unsettled; ERR_CHANGED if it is a
+ * checkpoint.
  */
 int upload_snapshot(struct checkpoint *checkpoint, struct snapshot *snapshot, const struct generation *generation,
                     struct err *err);

@@ -74,9 +74,9 @@ int checkpoint_verify(struct checkpoint *checkpoint, const struct generation *ge
         files[i] = (struct store_file){.key = file->key, .size = file->size, .crc32c = file->crc32c};
     }
     struct check check = {.store = store, .files = files, .sound = sound, .count = manifest.count};
-    pulse_expect(&checkpoint->pulse, manifest_bytes(&manifest));
+    meter_expect(&checkpoint->progress, manifest_bytes(&manifest));
     int result = find_damage(&check, err);
-    pulse_expect(&checkpoint->pulse, 0);
+    meter_expect(&checkpoint->progress, 0);
     if (result < 0)
         return err_wrap(err, "verify generation %" PRIu64, generation->number);
     if (check.damaged && history_was_pruned(store, generation->number)) {

@@ -4,11 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../../src/checkpoint/names.h"
-#include "../../src/checkpoint/tf_index.h"
-#include "../../src/checkpoint/tf_state.h"
-#include "../../src/checkpoint/whole.h"
-#include "../../src/checkpoint/workspace.h"
+#include "../../src/checkpoint/directory/names.h"
+#include "../../src/checkpoint/directory/workspace.h"
+#include "../../src/checkpoint/formats/tf_index.h"
+#include "../../src/checkpoint/formats/tf_state.h"
+#include "../../src/checkpoint/formats/whole.h"
 #include "rig.h"
 
 static void state_file(struct input *in)
@@ -61,7 +61,7 @@ static void file_name(struct input *in)
         REQUIRE(name_is_skipped(path, directory, &exclude) >= name_is_skipped(path, directory, NULL));
 }
 
-/* The memo's descriptor poses as its directory. */
+/* The local state's descriptor poses as its directory. */
 int STAND_IN(tree_open_file)(int dir, const char *name, struct stat *info)
 {
     (void)name;
@@ -69,22 +69,22 @@ int STAND_IN(tree_open_file)(int dir, const char *name, struct stat *info)
 }
 
 /* DIR/.tfsup/state */
-static void memo_file(struct input *in)
+static void local_state_file(struct input *in)
 {
     const struct workspace workspace = {.own = rig_file("state", *in)};
     auto_manifest struct manifest manifest = {.generation = {.number = 1, .writer = "w"}};
-    struct memo memo = {0};
+    struct local_state state = {0};
 
-    memo_load(&workspace, &memo);
-    REQUIRE(memo.at.number <= GENERATION_MAX && !memo.at.writer[generation_writer_length(memo.at.writer)]);
+    local_state_load(&workspace, &state);
+    REQUIRE(state.at.number <= GENERATION_MAX && !state.at.writer[generation_writer_length(state.at.writer)]);
     manifest_add(&manifest, &(struct manifest_file){.path = "a"});
-    memo_load_stamps(&workspace, &manifest);
-    REQUIRE(memo.at.number == 1 || !manifest.files->stamp.mtime_ns);
+    local_state_load_stamps(&workspace, &manifest);
+    REQUIRE(state.at.number == 1 || !manifest.files->stamp.mtime_ns);
 }
 
 void fuzz(struct input *in)
 {
     static const struct parser parsers[] = {
-        {'s', state_file}, {'i', index_file}, {'m', model_file}, {'n', file_name}, {'w', memo_file}};
+        {'s', state_file}, {'i', index_file}, {'m', model_file}, {'n', file_name}, {'w', local_state_file}};
     rig_choose(in, parsers, COUNT_OF(parsers));
 }

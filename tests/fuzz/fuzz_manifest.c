@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../src/checkpoint/manifest.h"
-#include "../../src/checkpoint/names.h"
+#include "../../src/checkpoint/directory/names.h"
+#include "../../src/checkpoint/history/manifest.h"
 #include "rig.h"
 
 static void check_files(const struct manifest *manifest)

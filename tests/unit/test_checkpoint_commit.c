@@ -110,15 +110,15 @@ TEST(the_loser_of_a_race_leaves_the_winner_whole)
 static void copy_memo_once(void *context, uint64_t done, uint64_t total)
 {
     (void)context, (void)done;
-    if (total && !count("memo"))
-        assert_int_equal(link("a/.tfsup/state", "memo"), 0);
+    if (total && !count("old-state"))
+        assert_int_equal(link("a/.tfsup/state", "old-state"), 0);
 }
 
 TEST(a_commit_that_its_writer_never_heard_of_is_its_own)
 {
     put("a/step", "1");
     commit(task_with("a", (struct checkpoint_config){.on_progress = copy_memo_once}));
-    assert_int_equal(rename("memo", "a/.tfsup/state"), 0);
+    assert_int_equal(rename("old-state", "a/.tfsup/state"), 0);
     put("a/step", "2");
     assert_int_equal(resume(task("a"), true), 2);
     assert_string_equal(content("a/step"), "2");

@@ -96,8 +96,8 @@ TEST(the_last_commit_overtakes_only_what_came_before_the_stop)
 static void keep_memo(void *context, uint64_t done, uint64_t total)
 {
     (void)context, (void)done;
-    if (total && !count("memo"))
-        assert_int_equal(link("a/.tfsup/state", "memo"), 0);
+    if (total && !count("old-state"))
+        assert_int_equal(link("a/.tfsup/state", "old-state"), 0);
 }
 
 static void deliver_manifest(void *context, uint64_t done, uint64_t total)
@@ -111,7 +111,7 @@ TEST(a_killed_commit_whose_manifest_arrives_late_is_no_conflict)
 {
     commit_step(task("a"), "a/step", "1");
     commit_step(task_with("a", (struct checkpoint_config){.on_progress = keep_memo}), "a/step", "2");
-    assert_int_equal(rename("memo", "a/.tfsup/state") | rename("store/commits/0000000002.json", "in-flight"), 0);
+    assert_int_equal(rename("old-state", "a/.tfsup/state") | rename("store/commits/0000000002.json", "in-flight"), 0);
     assert_int_equal(
         commit_step(task_with("a", (struct checkpoint_config){.on_progress = deliver_manifest}), "a/step", "3"), 3);
 }

@@ -1,7 +1,7 @@
 /* What a store holds besides generations, and whether it takes writes. */
 #include <string.h>
 
-#include "session.h"
+#include "../session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../directory/names.h"
 #include "manifest.h"
-#include "names.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/json.h"

@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../formats/whole.h"
 #include "snapshot.h"
-#include "whole.h"
 
 #define DIGITS "0123456789"
-enum { HURRIED_QUIET_MS = 20 };
+enum { SHORT_QUIET_MS = 20 };
 
 static size_t folder_length(const char *path)
 {
@@ -67,14 +67,14 @@ static bool is_numbered(const char *path)
 }
 
 /* The length of the path of the folder that is all one save with this file, or 0. */
-static size_t whole_save_length(const struct shot *torn)
+static size_t whole_save_length(const struct snapshot_entry *torn)
 {
     const char *path = torn->file.path;
     return !is_numbered(path) || is_shard(path) ? save_folder_length(path, torn->file.size) : 0;
 }
 
 /* Whether a trainer would load both, as far as names tell. An empty file may be a stray, and needs a stronger sign. */
-static bool is_of_set(const struct shot *torn, const struct shot *other, bool other_is_new)
+static bool is_of_set(const struct snapshot_entry *torn, const struct snapshot_entry *other, bool other_is_new)
 {
     const char *path = torn->file.path, *theirs = other->file.path;
     size_t save = whole_save_length(torn);
@@ -96,19 +96,19 @@ static bool is_of_set(const struct shot *torn, const struct shot *other, bool ot
  * Each file three times, sorted: under its path, and under its folder with the digits and with the letters of its name.
  * So an incomplete file finds those that may belong to it without a look at all the others.
  */
-struct kin {
-    struct relative {
+struct name_index {
+    struct indexed_name {
         char *key;
-        struct shot *shot;
+        struct snapshot_entry *entry;
     } * all;
     size_t count;
 };
 
-static void kin_done(struct kin *kin)
+static void name_index_done(struct name_index *index)
 {
-    for (size_t i = 0; i < kin->count; i++)
-        free(kin->all[i].key);
-    free(kin->all);
+    for (size_t i = 0; i < index->count; i++)
+        free(index->all[i].key);
+    free(index->all);
 }
 
 /* No path holds a control character, so these keys meet no other kind. */
@@ -120,27 +120,27 @@ static char *key_in_folder(const char *path, bool digits)
 
 static int by_key(const void *a, const void *b)
 {
-    return strcmp(((const struct relative *)a)->key, ((const struct relative *)b)->key);
+    return strcmp(((const struct indexed_name *)a)->key, ((const struct indexed_name *)b)->key);
 }
 
-static void kin_init(struct kin *kin, const struct snapshot *snapshot)
+static void name_index_init(struct name_index *index, const struct snapshot *snapshot)
 {
-    kin->all = mem_alloc(3 * snapshot->count, sizeof *kin->all);
+    index->all = mem_alloc(3 * snapshot->count, sizeof *index->all);
     for (size_t n = 0; n < snapshot->count; n++) {
-        struct shot *shot = &snapshot->shots[n];
-        kin->all[kin->count++] = (struct relative){mem_strdup(shot->file.path), shot};
-        kin->all[kin->count++] = (struct relative){key_in_folder(shot->file.path, true), shot};
-        kin->all[kin->count++] = (struct relative){key_in_folder(shot->file.path, false), shot};
+        struct snapshot_entry *entry = &snapshot->entries[n];
+        index->all[index->count++] = (struct indexed_name){mem_strdup(entry->file.path), entry};
+        index->all[index->count++] = (struct indexed_name){key_in_folder(entry->file.path, true), entry};
+        index->all[index->count++] = (struct indexed_name){key_in_folder(entry->file.path, false), entry};
     }
-    qsort(kin->all, kin->count, sizeof *kin->all, by_key);
+    qsort(index->all, index->count, sizeof *index->all, by_key);
 }
 
-static size_t kin_first(const struct kin *kin, const char *key)
+static size_t name_index_first(const struct name_index *index, const char *key)
 {
-    size_t low = 0, high = kin->count;
+    size_t low = 0, high = index->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (strcmp(kin->all[middle].key, key) < 0)
+        if (strcmp(index->all[middle].key, key) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -149,13 +149,13 @@ static size_t kin_first(const struct kin *kin, const char *key)
 }
 
 /* NULL past the last whose key starts so. */
-static struct shot *kin_at(const struct kin *kin, size_t at, const char *key)
+static struct snapshot_entry *name_index_at(const struct name_index *index, size_t at, const char *key)
 {
-    return at < kin->count && text_after(kin->all[at].key, key) ? kin->all[at].shot : NULL;
+    return at < index->count && text_after(index->all[at].key, key) ? index->all[at].entry : NULL;
 }
 
 /* What starts the key of every file that is_of_set() could accept; NULL if it accepts none. */
-static char *key_of_set(const struct shot *torn)
+static char *key_of_set(const struct snapshot_entry *torn)
 {
     const char *path = torn->file.path;
     if (whole_save_length(torn))
@@ -164,22 +164,23 @@ static char *key_of_set(const struct shot *torn)
     return alone ? NULL : key_in_folder(path, !is_shard(path));
 }
 
-static int leave_out(struct snapshot *snapshot, struct kin *kin, struct shot *torn, const char *why, struct err *err)
+static int leave_out(struct snapshot *snapshot, struct name_index *index, struct snapshot_entry *torn, const char *why,
+                     struct err *err)
 {
     const char *path = torn->file.path;
     if (manifest_find(snapshot->rules->base, path))
         return snapshot_torn(err, path, why);
-    if (!kin->all)
-        kin_init(kin, snapshot);
+    if (!index->all)
+        name_index_init(index, snapshot);
     torn->left_out = true;
 
     /* A kill leaves Keras's file empty, so one that has another of its series beside it is no stray. */
     auto_free char *series = key_in_folder(path, false);
-    bool stray = !torn->file.size && !kin_at(kin, kin_first(kin, series) + 1, series);
+    bool stray = !torn->file.size && !name_index_at(index, name_index_first(index, series) + 1, series);
 
     auto_free char *set = key_of_set(torn);
-    struct shot *other;
-    for (size_t at = set ? kin_first(kin, set) : 0; set && (other = kin_at(kin, at, set)); at++) {
+    struct snapshot_entry *other;
+    for (size_t at = set ? name_index_first(index, set) : 0; set && (other = name_index_at(index, at, set)); at++) {
         bool is_new = !manifest_find(snapshot->rules->base, other->file.path);
         if (other == torn || !is_of_set(torn, other, is_new))
             continue;
@@ -199,13 +200,13 @@ static void remove_left_out(struct snapshot *snapshot)
 {
     size_t kept = 0;
     for (size_t i = 0; i < snapshot->count; i++) {
-        struct shot shot = snapshot->shots[i];
-        if (shot.left_out) {
-            strlist_add(&snapshot->left_out, shot.file.path);
+        struct snapshot_entry entry = snapshot->entries[i];
+        if (entry.left_out) {
+            strlist_add(&snapshot->left_out, entry.file.path);
             continue;
         }
-        snapshot->shots[i] = snapshot->shots[kept];
-        snapshot->shots[kept++] = shot;
+        snapshot->entries[i] = snapshot->entries[kept];
+        snapshot->entries[kept++] = entry;
     }
     snapshot_truncate(snapshot, kept);
 }
@@ -213,39 +214,40 @@ static void remove_left_out(struct snapshot *snapshot)
 static bool has_model(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->count; i++)
-        if (snapshot->shots[i].kind == FILE_MODEL || snapshot->shots[i].kind == FILE_TENSORS)
+        if (snapshot->entries[i].kind == FILE_MODEL || snapshot->entries[i].kind == FILE_TENSORS)
             return true;
     return false;
 }
 
-static int check_model(struct snapshot *snapshot, struct kin *kin, struct shot *shot, int64_t *quiet_ms,
-                       struct err *err)
+static int check_model(struct snapshot *snapshot, struct name_index *index, struct snapshot_entry *entry,
+                       int64_t *quiet_ms, struct err *err)
 {
     const struct snapshot_rules *rules = snapshot->rules;
-    auto_close int fd = snapshot_open(snapshot, shot, err);
-    enum wholeness whole = fd < 0 ? WHOLE_NO : whole_check(fd, shot->file.path, shot->file.size);
+    auto_close int fd = snapshot_open(snapshot, entry, err);
+    enum wholeness whole = fd < 0 ? WHOLE_NO : whole_check(fd, entry->file.path, entry->file.size);
     if (fd < 0 && (err->kind != ERR_CHANGED || !rules->live))
         return -1;
 
-    bool open = rules->live && snapshot_is_open(snapshot, shot);
-    if (!rules->live || (fd >= 0 && !open && snapshot_has_rested(snapshot, shot, rules->quiet_ms)))
-        return whole == WHOLE_NO ? leave_out(snapshot, kin, shot, "is incomplete", err) : 0;
-    if (rules->hurried && whole == WHOLE_YES && !open && snapshot_has_rested(snapshot, shot, HURRIED_QUIET_MS)) {
-        *quiet_ms = HURRIED_QUIET_MS;
+    bool open = rules->live && snapshot_is_open(snapshot, entry);
+    if (!rules->live || (fd >= 0 && !open && snapshot_has_rested(snapshot, entry, rules->quiet_ms)))
+        return whole == WHOLE_NO ? leave_out(snapshot, index, entry, "is incomplete", err) : 0;
+    if (rules->refused_often && whole == WHOLE_YES && !open && snapshot_has_rested(snapshot, entry, SHORT_QUIET_MS)) {
+        *quiet_ms = SHORT_QUIET_MS;
         return 0;
     }
     /* A save under way is worth a wait, since the other files that have changed may belong to it. */
     const char *why = "is still being written";
-    return rules->starved ? leave_out(snapshot, kin, shot, why, err) : snapshot_torn(err, shot->file.path, why);
+    return rules->refused_long ? leave_out(snapshot, index, entry, why, err)
+                               : snapshot_torn(err, entry->file.path, why);
 }
 
 int snapshot_check_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err)
 {
-    auto_done(kin_done) struct kin kin = {0};
+    auto_done(name_index_done) struct name_index index = {0};
     for (size_t i = 0; i < snapshot->count; i++) {
-        struct shot *shot = &snapshot->shots[i];
-        if (shot->kind == FILE_MODEL && !shot->file.key && !shot->left_out &&
-            check_model(snapshot, &kin, shot, quiet_ms, err) < 0)
+        struct snapshot_entry *entry = &snapshot->entries[i];
+        if (entry->kind == FILE_MODEL && !entry->file.key && !entry->left_out &&
+            check_model(snapshot, &index, entry, quiet_ms, err) < 0)
             return -1;
     }
     if (snapshot->rules->interrupted)

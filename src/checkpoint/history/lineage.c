@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "session.h"
+#include "../session.h"
 #include "tfsup/base/log.h"
 
 static void set_base(struct checkpoint *checkpoint, const struct workspace *workspace, struct manifest *manifest)
 {
     if (manifest->count && generation_equal(&manifest->generation, &checkpoint->base.generation))
         return;
-    memo_load_stamps(workspace, manifest);
+    local_state_load_stamps(workspace, manifest);
     manifest_move(&checkpoint->base, manifest);
     checkpoint->keys_checked = false;
 }
@@ -32,45 +32,45 @@ int lineage_check_reached(const struct checkpoint *checkpoint, uint64_t highest,
 
 bool lineage_is_ours(const struct checkpoint *checkpoint, const char *writer)
 {
-    return (*checkpoint->memo.committer && text_after(writer, checkpoint->memo.committer)) ||
+    return (*checkpoint->state.committer && text_after(writer, checkpoint->state.committer)) ||
            (*checkpoint->former && text_after(writer, checkpoint->former));
 }
 
-/* Another process may have committed this directory. What we know stands if the saved memo is behind it. */
-static void refresh_memo(struct checkpoint *checkpoint, const struct workspace *workspace)
+/* Another process may have committed this directory. What we know stands if the saved local state is behind it. */
+static void refresh_state(struct checkpoint *checkpoint, const struct workspace *workspace)
 {
-    struct memo saved = checkpoint->memo;
-    memo_load(workspace, &saved);
-    if (!checkpoint->attached || saved.head >= checkpoint->memo.head)
-        checkpoint->memo = saved;
+    struct local_state saved = checkpoint->state;
+    local_state_load(workspace, &saved);
+    if (!checkpoint->attached || saved.head >= checkpoint->state.head)
+        checkpoint->state = saved;
 }
 
 int lineage_find(struct checkpoint *checkpoint, const struct workspace *workspace, enum lineage *lineage,
                  uint64_t *highest, struct err *err)
 {
-    struct memo *memo = &checkpoint->memo;
+    struct local_state *state = &checkpoint->state;
     auto_manifest struct manifest manifest = {0};
     if (history_highest(checkpoint->store, highest, err) < 0 || lineage_check_reached(checkpoint, *highest, err) < 0 ||
         (*highest && load_if_sound(checkpoint->store, *highest, &manifest, err) < 0))
         return -1;
-    if (!checkpoint->attached || *highest != memo->head)
-        refresh_memo(checkpoint, workspace);
+    if (!checkpoint->attached || *highest != state->head)
+        refresh_state(checkpoint, workspace);
     checkpoint->foreign_ms = manifest.generation.created_ms;
     /* What that run left in a store without manifests is no dead upload. */
-    if (!*highest && memo->head)
-        *memo->committer = '\0';
+    if (!*highest && state->head)
+        *state->committer = '\0';
 
     /* Our commit went through, though its reply was lost or we were killed before we could note it. */
-    bool unnoted = *highest > memo->head && lineage_is_ours(checkpoint, manifest.generation.writer);
+    bool unnoted = *highest > state->head && lineage_is_ours(checkpoint, manifest.generation.writer);
     if (unnoted || !*highest) {
-        memo->at = manifest.generation;
-        memo->head = *highest;
+        state->at = manifest.generation;
+        state->head = *highest;
     }
-    bool continues = *highest && *highest == memo->head && !memo->at.starting_point;
-    if (continues && memo->at.number != *highest &&
-        load_if_sound(checkpoint->store, memo->at.number, &manifest, err) < 0)
+    bool continues = *highest && *highest == state->head && !state->at.starting_point;
+    if (continues && state->at.number != *highest &&
+        load_if_sound(checkpoint->store, state->at.number, &manifest, err) < 0)
         return -1;
-    continues &= !manifest.count || generation_equal(&manifest.generation, &memo->at);
+    continues &= !manifest.count || generation_equal(&manifest.generation, &state->at);
 
     *lineage = !*highest ? LINEAGE_EMPTY : continues ? LINEAGE_CONTINUES : LINEAGE_FOREIGN;
     if (*lineage != LINEAGE_FOREIGN)
@@ -79,20 +79,21 @@ int lineage_find(struct checkpoint *checkpoint, const struct workspace *workspac
     return 0;
 }
 
-struct census {
+struct stored_keys {
     const struct manifest *base;
     bool *present;
 };
 
 static int note_present(void *context, const struct store_entry *entry, struct err *err)
 {
-    struct census *census = context;
+    struct stored_keys *stored_keys = context;
     (void)err;
     if (!key_data_number(entry->key))
         return 0;
-    const struct manifest_file *file = manifest_find(census->base, strchr(entry->key + strlen(DATA_PREFIX), '/') + 1);
+    const struct manifest_file *file =
+        manifest_find(stored_keys->base, strchr(entry->key + strlen(DATA_PREFIX), '/') + 1);
     if (file && file->size == entry->size && strcmp(file->key, entry->key) == 0)
-        census->present[file - census->base->files] = true;
+        stored_keys->present[file - stored_keys->base->files] = true;
     return 0;
 }
 
@@ -102,7 +103,7 @@ int lineage_check_keys(struct checkpoint *checkpoint, struct err *err)
     if (checkpoint->keys_checked || !base->count)
         return 0;
     auto_free bool *present = mem_alloc(base->count, sizeof *present);
-    if (store_list(checkpoint->store, DATA_PREFIX, note_present, &(struct census){base, present}, err) < 0)
+    if (store_list(checkpoint->store, DATA_PREFIX, note_present, &(struct stored_keys){base, present}, err) < 0)
         return -1;
 
     size_t lost = 0;

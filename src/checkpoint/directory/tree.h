@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "pulse.h"
+#include "progress_meter.h"
 #include "tfsup/base/err.h"
 #include "tfsup/base/strlist.h"
 
@@ -23,7 +23,7 @@ int tree_open_parent(int root, const char *path);
 int tree_open_file(int root, const char *path, struct stat *info);
 /* ENODATA if the file ends too soon. */
 int tree_read(int fd, uint64_t offset, void *bytes, size_t length);
-int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struct pulse *pulse);
+int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struct progress_meter *progress);
 
 struct folder {
     int fd;
@@ -33,7 +33,7 @@ struct folder {
 
 struct walk {
     const struct strlist *exclude;
-    struct pulse *pulse;
+    struct progress_meter *progress;
     bool limited; /* refuses a directory with more files than a checkpoint may have, without listing the rest */
     int (*visit)(void *context, const struct folder *folder, struct err *err);
     /* These two may be NULL. For what no manifest can hold, and for a directory that is closed to us. */

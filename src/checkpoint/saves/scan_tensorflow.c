@@ -9,9 +9,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "../formats/tf_index.h"
+#include "../formats/tf_state.h"
 #include "snapshot.h"
-#include "tf_index.h"
-#include "tf_state.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/fs.h"
@@ -55,12 +55,12 @@ static void find_bundles(const struct folder *folder, struct bundles *bundles, s
     }
 }
 
-static int check_tensors(struct snapshot *snapshot, const struct shot *shards, const struct tf_index *index,
+static int check_tensors(struct snapshot *snapshot, const struct snapshot_entry *shards, const struct tf_index *index,
                          bool read_all, struct err *err)
 {
     for (size_t i = 0; i < index->count; i++) {
         const struct tf_tensor *tensor = &index->tensors[i];
-        const struct shot *shard = &shards[tensor->shard];
+        const struct snapshot_entry *shard = &shards[tensor->shard];
         if (tensor->size > shard->file.size || tensor->offset > shard->file.size - tensor->size)
             return snapshot_torn(err, shard->file.path, "is shorter than its index says");
         if (!read_all || !tensor->plain)
@@ -69,7 +69,8 @@ static int check_tensors(struct snapshot *snapshot, const struct shot *shards, c
         auto_close int fd = snapshot_open(snapshot, shard, err);
         if (fd < 0)
             return -1;
-        if (tree_checksum(fd, tensor->offset, tensor->size, &crc, snapshot->rules->pulse) < 0 || crc != tensor->crc32c)
+        if (tree_checksum(fd, tensor->offset, tensor->size, &crc, snapshot->rules->progress) < 0 ||
+            crc != tensor->crc32c)
             return snapshot_torn(err, shard->file.path, "does not match its index");
     }
     return 0;
@@ -83,39 +84,39 @@ static bool is_being_saved(const struct folder *folder, const struct bundle *bun
     return fstatat(folder->fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* ERR_NOT_FOUND or ERR_CHANGED if it is not whole; the caller then takes the shots back. */
+/* ERR_NOT_FOUND or ERR_CHANGED if it is not whole; the caller then takes the entries back. */
 static int add_bundle(struct snapshot *snapshot, const struct folder *folder, const struct bundle *bundle,
                       struct err *err)
 {
     size_t first = snapshot->count;
     auto_free char *name = mem_format("%s.index", bundle->prefix);
-    struct shot *shot = snapshot_add(snapshot, folder, name, FILE_TENSORS, err);
-    auto_close int fd = shot ? snapshot_open(snapshot, shot, err) : -1;
+    struct snapshot_entry *entry = snapshot_add(snapshot, folder, name, FILE_TENSORS, err);
+    auto_close int fd = entry ? snapshot_open(snapshot, entry, err) : -1;
     if (fd < 0)
         return -1;
     auto_done(tf_index_done) struct tf_index index = {0};
-    if (tf_index_read(fd, shot->file.size, &index) == WHOLE_NO)
-        return snapshot_torn(err, shot->file.path, "is incomplete");
+    if (tf_index_read(fd, entry->file.size, &index) == WHOLE_NO)
+        return snapshot_torn(err, entry->file.path, "is incomplete");
     unsigned shards = index.shards ? index.shards : bundle->shards;
     if (!shards)
-        return snapshot_torn(err, shot->file.path, "has no data beside it");
+        return snapshot_torn(err, entry->file.path, "has no data beside it");
 
     /* A save to the same prefix leaves new shards beside the old index for a moment. So does a careless copy. */
     bool doubtful = false;
     for (unsigned i = 0; i < shards; i++) {
         auto_free char *shard = mem_format("%s.data-%05u-of-%05u", bundle->prefix, i, shards);
-        if (!(shot = snapshot_add(snapshot, folder, shard, FILE_TENSORS, err)))
+        if (!(entry = snapshot_add(snapshot, folder, shard, FILE_TENSORS, err)))
             return -1;
-        shot->vouched_for = index.shards;
-        doubtful |= !shot->file.key && (shot->file.stamp.mtime_ns > snapshot->shots[first].file.stamp.mtime_ns ||
-                                        is_being_saved(folder, bundle));
+        entry->has_index = index.shards;
+        doubtful |= !entry->file.key && (entry->file.stamp.mtime_ns > snapshot->entries[first].file.stamp.mtime_ns ||
+                                         is_being_saved(folder, bundle));
     }
-    shot = &snapshot->shots[first];
-    shot->vouched_for = index.shards;
-    shot->digest = index.digest;
-    if (check_tensors(snapshot, shot + 1, &index, doubtful, err) < 0)
+    entry = &snapshot->entries[first];
+    entry->has_index = index.shards;
+    entry->digest = index.digest;
+    if (check_tensors(snapshot, entry + 1, &index, doubtful, err) < 0)
         return -1;
-    return shot_is_intact(shot, fd) ? 0 : snapshot_torn(err, shot->file.path, "changed while it was read");
+    return entry_is_intact(entry, fd) ? 0 : snapshot_torn(err, entry->file.path, "changed while it was read");
 }
 
 static bool is_torn(const struct err *err)
@@ -142,7 +143,7 @@ static int add_export(struct snapshot *snapshot, const struct folder *folder, co
         return -1;
     }
 
-    const struct manifest_file *index = &snapshot->shots[first].file;
+    const struct manifest_file *index = &snapshot->entries[first].file;
     auto_free char *graph =
         mem_format("%.*ssaved_model.pb", (int)(strlen(folder->path) - strlen(EXPORT_DIR)), folder->path);
     const struct manifest_file *stored = manifest_find(rules->base, graph);
@@ -186,7 +187,7 @@ static int add_other_bundle(struct snapshot *snapshot, const struct folder *fold
         return add_export(snapshot, folder, bundle, err);
     if (add_bundle(snapshot, folder, bundle, err) == 0) {
         for (size_t i = first; i < snapshot->count; i++)
-            snapshot->shots[i].superseded = latest;
+            snapshot->entries[i].superseded = latest;
         return 0;
     }
     if (!is_torn(err) || (err->kind == ERR_CHANGED && manifest_find(snapshot->rules->base, index)))
@@ -198,22 +199,23 @@ static int add_other_bundle(struct snapshot *snapshot, const struct folder *fold
 }
 
 /* What is stored names its checkpoints by relative paths, so that it can be restored anywhere. */
-static int rewrite_state(struct snapshot *snapshot, struct shot *shot, const struct buf *text, struct err *err)
+static int rewrite_state(struct snapshot *snapshot, struct snapshot_entry *entry, const struct buf *text,
+                         struct err *err)
 {
-    fd_close(&shot->fd);
-    shot->fd = memfd_create(STATE_FILE, MFD_CLOEXEC);
-    if (shot->fd < 0 || fs_write_all(shot->fd, text->data, text->length) < 0)
-        return err_sys(err, "copy %s", shot->file.path);
-    shot->rewritten = true;
-    shot->file.size = text->length;
-    shot->file.stamp = (struct stamp){0};
-    shot->file.crc32c = crc32c_add(0, text->data, text->length);
+    fd_close(&entry->fd);
+    entry->fd = memfd_create(STATE_FILE, MFD_CLOEXEC);
+    if (entry->fd < 0 || fs_write_all(entry->fd, text->data, text->length) < 0)
+        return err_sys(err, "copy %s", entry->file.path);
+    entry->rewritten = true;
+    entry->file.size = text->length;
+    entry->file.stamp = (struct stamp){0};
+    entry->file.crc32c = crc32c_add(0, text->data, text->length);
 
-    const struct manifest_file *stored = manifest_find(snapshot->rules->base, shot->file.path);
-    free(take_pointer(&shot->file.key));
-    if (stored && *stored->key && stored->size == shot->file.size && stored->crc32c == shot->file.crc32c) {
-        shot->file.key = mem_strdup(stored->key);
-        fd_close(&shot->fd);
+    const struct manifest_file *stored = manifest_find(snapshot->rules->base, entry->file.path);
+    free(take_pointer(&entry->file.key));
+    if (stored && *stored->key && stored->size == entry->file.size && stored->crc32c == entry->file.crc32c) {
+        entry->file.key = mem_strdup(stored->key);
+        fd_close(&entry->fd);
     }
     return 0;
 }
@@ -222,25 +224,25 @@ static int rewrite_state(struct snapshot *snapshot, struct shot *shot, const str
 static int add_state(struct snapshot *snapshot, const struct folder *folder, bool has_bundles, struct tf_state *state,
                      struct err *err)
 {
-    struct shot *shot = snapshot_add(snapshot, folder, STATE_FILE, FILE_TENSORS, err);
-    if (!shot)
+    struct snapshot_entry *entry = snapshot_add(snapshot, folder, STATE_FILE, FILE_TENSORS, err);
+    if (!entry)
         return err->kind == ERR_NOT_FOUND ? 0 : -1;
-    auto_close int fd = snapshot_open(snapshot, shot, err);
+    auto_close int fd = snapshot_open(snapshot, entry, err);
     if (fd < 0)
         return -1;
-    size_t size = shot->file.size <= STATE_BYTES_MAX ? (size_t)shot->file.size : 0;
+    size_t size = entry->file.size <= STATE_BYTES_MAX ? (size_t)entry->file.size : 0;
     auto_free char *text = mem_alloc(size + 1, 1);
     if (tree_read(fd, 0, text, size) < 0)
-        return errno == ENODATA ? snapshot_torn(err, shot->file.path, "changed while it was read")
-                                : err_sys(err, "read %s", shot->file.path);
+        return errno == ENODATA ? snapshot_torn(err, entry->file.path, "changed while it was read")
+                                : err_sys(err, "read %s", entry->file.path);
 
     if (tf_state_parse(text, folder->fd, state)) {
-        shot->superseded = true;
-        return state->rewritten ? rewrite_state(snapshot, shot, &state->text, err) : 0;
+        entry->superseded = true;
+        return state->rewritten ? rewrite_state(snapshot, entry, &state->text, err) : 0;
     }
     tf_state_done(state);
-    shot->kind = FILE_PLAIN;
-    return has_bundles ? snapshot_torn(err, shot->file.path, "names no checkpoint") : 0;
+    entry->kind = FILE_PLAIN;
+    return has_bundles ? snapshot_torn(err, entry->file.path, "names no checkpoint") : 0;
 }
 
 static int add_latest(struct snapshot *snapshot, const struct folder *folder, const struct bundles *bundles,

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "session.h"
+#include "../session.h"
 
 struct contents {
     bool model; /* a known kind of checkpoint */
@@ -65,8 +65,8 @@ static void find_pending(const struct snapshot *snapshot, const struct manifest 
 {
     auto_strlist struct strlist begun = {0}, settled = {0};
     for (size_t i = 0; i < snapshot->count; i++)
-        if (snapshot->shots[i].unsettled)
-            strlist_add_owned(&begun, series_of(snapshot->shots[i].file.path));
+        if (snapshot->entries[i].unsettled)
+            strlist_add_owned(&begun, series_of(snapshot->entries[i].file.path));
     for (size_t i = 0; i < snapshot->left_out.count; i++)
         strlist_add_owned(&begun, series_of(snapshot->left_out.items[i]));
     for (size_t i = 0; begun.count && i < draft->count; i++)
@@ -90,11 +90,11 @@ void draft_manifest(const struct snapshot *snapshot, struct manifest *draft)
     const struct manifest *base = snapshot->rules->base;
     manifest_done(draft);
     for (size_t i = 0; i < snapshot->count; i++) {
-        const struct shot *shot = &snapshot->shots[i];
-        struct manifest_file file = shot->file;
+        const struct snapshot_entry *entry = &snapshot->entries[i];
+        struct manifest_file file = entry->file;
         file.stamp = stamp_to_remember(&file.stamp, snapshot->rules->now_ns);
-        const struct manifest_file *chosen = shot->unsettled ? manifest_find(base, file.path) : &file;
-        if (!shot->unsettled || (chosen && *chosen->key))
+        const struct manifest_file *chosen = entry->unsettled ? manifest_find(base, file.path) : &file;
+        if (!entry->unsettled || (chosen && *chosen->key))
             manifest_add(draft, chosen);
     }
     manifest_sort(draft);

@@ -1,7 +1,7 @@
 /* Moves files into the checkpoint directory, and out of their way whatever was there. Destroys nothing. */
 #pragma once
 
-#include "workspace.h"
+#include "../directory/workspace.h"
 
 struct placement {
     const struct workspace *workspace;

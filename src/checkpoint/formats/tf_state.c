@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "names.h"
+#include "../directory/names.h"
 #include "tfsup/base/text.h"
 
 static bool is_octal(char c)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "names.h"
+#include "../directory/names.h"
 
 #define NUMBER_DIGITS 10
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "../directory/tree.h"
 #include "little_endian.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/text.h"
 #include "tfsup/json.h"
-#include "tree.h"
 
 #define HDF5_SIGNATURE "\x89HDF\r\n\x1a\n"
 #define JSON_BYTES_MAX ((uint64_t)16 << 20)

@@ -3,16 +3,16 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "session.h"
+#include "../session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
 enum {
     LAST_TRIES = 3,
-    HURRY_AFTER_REFUSALS = 2,
+    OFTEN_REFUSED = 2,
     SETTLE_MARGIN_MS = 250,
     READ_BACK_WITHIN_MS = 20000,
-    STARVED_MS = 60000,
+    LONG_REFUSED_MS = 60000,
     WARN_HELD_MS = 300000,
 };
 
@@ -45,23 +45,23 @@ static int take_draft(struct commit *commit, struct err *err)
     struct checkpoint *checkpoint = commit->checkpoint;
     commit_done(commit);
     /* Before `now_ns`: once patience is over, a file that was closed when the commit began must count as rested. */
-    bool patient = has_time_to_settle(commit);
+    bool can_wait = has_time_to_settle(commit);
     commit->rules = (struct snapshot_rules){
         .dir = checkpoint->config.dir,
         .exclude = checkpoint->config.exclude,
         .base = &checkpoint->base,
         .warned = &checkpoint->warned,
-        .pulse = &checkpoint->pulse,
+        .progress = &checkpoint->progress,
         .now_ns = workspace_now_ns(commit->workspace),
-        .needs_model = checkpoint->origin && !checkpoint->memo.head,
+        .needs_model = checkpoint->starting_point && !checkpoint->state.head,
         .interrupted = commit->mode == COMMIT_LAST ? checkpoint->trainer_killed : commit->mode != COMMIT_BY_HAND,
         .live = commit->mode == COMMIT_LIVE,
         .quiet_ms = checkpoint->config.quiet_ms,
-        .patient = patient,
-        .hurried = checkpoint->refusals >= HURRY_AFTER_REFUSALS,
-        .starved = checkpoint->refusals >= HURRY_AFTER_REFUSALS &&
-                   commit->started_ms - checkpoint->refused_since_ms >=
-                       clock_earlier(STARVED_MS, checkpoint->config.log_interval_ms),
+        .can_wait = can_wait,
+        .refused_often = checkpoint->refusals >= OFTEN_REFUSED,
+        .refused_long = checkpoint->refusals >= OFTEN_REFUSED &&
+                        commit->started_ms - checkpoint->refused_since_ms >=
+                            clock_earlier(LONG_REFUSED_MS, checkpoint->config.log_interval_ms),
     };
     if (snapshot_take(&commit->snapshot, commit->workspace->root, &commit->rules, err) < 0)
         return -1;
@@ -81,9 +81,9 @@ static bool is_worth_making(const struct commit *commit)
 static void note_in_directory(const struct commit *commit)
 {
     struct err err;
-    commit->checkpoint->memo.leaders = true;
+    commit->checkpoint->state.of_leader = true;
     if (commit->workspace->own >= 0 &&
-        memo_save(commit->workspace, &commit->checkpoint->memo, &commit->checkpoint->base, &err) < 0)
+        local_state_save(commit->workspace, &commit->checkpoint->state, &commit->checkpoint->base, &err) < 0)
         log_write(err.kind == ERR_NOT_FOUND ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARN, "%s: %s",
                   commit->checkpoint->config.dir, err.text);
 }
@@ -98,7 +98,7 @@ static int conflict(uint64_t number, struct err *err)
 static bool may_overtake(const struct commit *commit)
 {
     const struct checkpoint *checkpoint = commit->checkpoint;
-    if (commit->mode == COMMIT_BEFORE_RESTORE || checkpoint->memo.overtook)
+    if (commit->mode == COMMIT_BEFORE_RESTORE || checkpoint->state.overtook)
         return false;
     if (!checkpoint->stopping_since_ms)
         return commit->mode == COMMIT_LIVE;
@@ -167,10 +167,10 @@ static int create_manifest(struct commit *commit, struct err *err)
     return conflict(generation->number, err);
 }
 
-static bool was_sent_for(const struct shot *shot, const struct generation *generation)
+static bool was_sent_for(const struct snapshot_entry *entry, const struct generation *generation)
 {
-    auto_free char *key = key_of_data(generation, shot->file.path);
-    return shot->file.key && strcmp(shot->file.key, key) == 0;
+    auto_free char *key = key_of_data(generation, entry->file.path);
+    return entry->file.key && strcmp(entry->file.key, key) == 0;
 }
 
 /* Without this, a trainer that keeps voiding commits would fill the store. The next prune gets what is missed. */
@@ -179,9 +179,9 @@ static void discard_upload(const struct commit *commit, const struct generation 
     auto_strlist struct strlist keys = {0};
     struct err ignored;
     for (size_t i = 0; i < commit->snapshot.count; i++) {
-        const struct shot *shot = &commit->snapshot.shots[i];
-        if (!shot->file.key || was_sent_for(shot, generation))
-            strlist_add_owned(&keys, key_of_data(generation, shot->file.path));
+        const struct snapshot_entry *entry = &commit->snapshot.entries[i];
+        if (!entry->file.key || was_sent_for(entry, generation))
+            strlist_add_owned(&keys, key_of_data(generation, entry->file.path));
     }
     store_delete(commit->checkpoint->store, &keys, &ignored);
 }
@@ -191,9 +191,9 @@ static int64_t age_of_newest_save(const struct commit *commit)
 {
     int64_t newest_us = INT64_MIN;
     for (size_t i = 0; i < commit->snapshot.count; i++) {
-        const struct shot *shot = &commit->snapshot.shots[i];
-        if (shot->kind != FILE_LOG && !shot->unsettled && !shot->left_out && shot->file.mtime_us > newest_us)
-            newest_us = shot->file.mtime_us;
+        const struct snapshot_entry *entry = &commit->snapshot.entries[i];
+        if (entry->kind != FILE_LOG && !entry->unsettled && !entry->left_out && entry->file.mtime_us > newest_us)
+            newest_us = entry->file.mtime_us;
     }
     if (newest_us == INT64_MIN)
         return -1;
@@ -206,9 +206,9 @@ static void report_commit(const struct commit *commit, const struct generation *
     size_t files = 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < commit->snapshot.count; i++) {
-        if (was_sent_for(&commit->snapshot.shots[i], generation)) {
+        if (was_sent_for(&commit->snapshot.entries[i], generation)) {
             files++;
-            bytes += commit->snapshot.shots[i].file.size;
+            bytes += commit->snapshot.entries[i].file.size;
         }
     }
     const struct checkpoint_config *config = &commit->checkpoint->config;
@@ -229,9 +229,9 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
     snprintf(generation.writer, sizeof generation.writer, "%s%04x", checkpoint->run, checkpoint->failures);
     if (number == 1 && survey_keep_orphans(checkpoint, err) < 0)
         return -1;
-    if (strcmp(checkpoint->memo.committer, checkpoint->run) != 0)
-        text_copy(checkpoint->former, sizeof checkpoint->former, checkpoint->memo.committer);
-    text_copy(checkpoint->memo.committer, sizeof checkpoint->memo.committer, checkpoint->run);
+    if (strcmp(checkpoint->state.committer, checkpoint->run) != 0)
+        text_copy(checkpoint->former, sizeof checkpoint->former, checkpoint->state.committer);
+    text_copy(checkpoint->state.committer, sizeof checkpoint->state.committer, checkpoint->run);
     note_in_directory(commit);
 
     int result = upload_snapshot(checkpoint, &commit->snapshot, &generation, err);
@@ -252,13 +252,13 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
 
     report_commit(commit, &generation);
     manifest_move(&checkpoint->base, &commit->draft);
-    if (!checkpoint->memo.at.starting_point && checkpoint->memo.head > checkpoint->memo.at.number) {
-        checkpoint->damaged_from = checkpoint->memo.at.number + 1;
-        checkpoint->damaged_to = checkpoint->memo.head;
+    if (!checkpoint->state.at.starting_point && checkpoint->state.head > checkpoint->state.at.number) {
+        checkpoint->damaged_from = checkpoint->state.at.number + 1;
+        checkpoint->damaged_to = checkpoint->state.head;
     }
-    checkpoint->memo.at = *made = generation;
-    checkpoint->memo.head = checkpoint->reached = number;
-    checkpoint->memo.overtook |= commit->overtakes;
+    checkpoint->state.at = *made = generation;
+    checkpoint->state.head = checkpoint->reached = number;
+    checkpoint->state.overtook |= commit->overtakes;
     checkpoint->keys_checked = true;
     checkpoint->committed_ms = clock_now_ms();
     note_in_directory(commit);
@@ -289,21 +289,21 @@ static int keep_trying(struct commit *commit, struct generation *made, struct er
 {
     for (unsigned tries = 1; try_commit(commit, made, err) < 0; tries++) {
         bool settling = commit->mode == COMMIT_LIVE && err->kind == ERR_CHANGED;
-        if (settling ? !commit->rules.patient : tries >= LAST_TRIES || (err->kind != ERR_CHANGED && !commit->raced))
+        if (settling ? !commit->rules.can_wait : tries >= LAST_TRIES || (err->kind != ERR_CHANGED && !commit->raced))
             return -1;
-        clock_sleep_ms(commit->rules.hurried ? 13 : 50);
+        clock_sleep_ms(commit->rules.refused_often ? 13 : 50);
     }
     return 0;
 }
 
 /* "Not now" is normal, but a long run of it means that work is not being saved. */
-static void watch_delay(struct commit *commit, const struct err *refusal)
+static void note_delay(struct commit *commit, const struct err *refusal)
 {
     struct checkpoint *checkpoint = commit->checkpoint;
     const char *unsettled = NULL;
     for (size_t i = 0; i < commit->snapshot.count && !unsettled; i++)
-        if (commit->snapshot.shots[i].unsettled)
-            unsettled = commit->snapshot.shots[i].file.path;
+        if (commit->snapshot.entries[i].unsettled)
+            unsettled = commit->snapshot.entries[i].file.path;
 
     if (unsettled && !refusal)
         snprintf(checkpoint->held, sizeof checkpoint->held, "./%s is not yet closed and quiet", unsettled);
@@ -344,13 +344,13 @@ int commit_directory(struct checkpoint *checkpoint, const struct workspace *work
         result = snapshot_torn(err, commit.snapshot.cut, "is incomplete, and is left out");
     bool torn = result < 0 && err->kind == ERR_CHANGED;
     if (mode == COMMIT_LIVE && (torn || result == 0)) {
-        watch_delay(&commit, torn ? err : NULL);
+        note_delay(&commit, torn ? err : NULL);
         result = 0;
     } else if (torn) {
         err_hint(err, "a save was cut short, and %s; give the trainer more time to stop",
-                 made->number            ? "the rest is committed"
-                 : checkpoint->memo.head ? "the last generation stands"
-                                         : "the store is still empty");
+                 made->number             ? "the rest is committed"
+                 : checkpoint->state.head ? "the last generation stands"
+                                          : "the store is still empty");
     }
 
     struct err failure;
@@ -374,7 +374,7 @@ int commit_preview(struct checkpoint *checkpoint, const struct workspace *worksp
         strlist_add(left_out, commit.snapshot.left_out.items[i]);
     *holding = HOLDS_NOTHING;
     for (size_t i = 0; i < commit.snapshot.count && *holding == HOLDS_NOTHING; i++)
-        if (commit.snapshot.shots[i].kind != FILE_LOG)
+        if (commit.snapshot.entries[i].kind != FILE_LOG)
             *holding = manifest_same(&commit.draft, &checkpoint->base, true) ? HOLDS_BASE : HOLDS_WORK;
     if (*holding != HOLDS_WORK && commit.snapshot.left_out.count)
         *holding = HOLDS_TORN;

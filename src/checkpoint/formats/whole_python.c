@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../directory/tree.h"
 #include "little_endian.h"
 #include "tfsup/base/text.h"
-#include "tree.h"
 #include "whole.h"
 
 #define TORCH_MAGIC "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"

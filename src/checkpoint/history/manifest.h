@@ -1,9 +1,9 @@
 /* Stored format 1: a generation's manifest, and the keys of a store. No I/O. */
 #pragma once
 
+#include "../directory/tree.h"
 #include "tfsup/base/text.h"
 #include "tfsup/checkpoint.h"
-#include "tree.h"
 
 #define COMMITS_PREFIX "commits/"
 #define DATA_PREFIX "data/"

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "names.h"
+#include "../directory/names.h"
 #include "tfsup/base/log.h"
 
 int placement_enter(int parent, const char *name)
@@ -106,11 +106,11 @@ static int add_sizes(void *bytes, const struct folder *folder, struct err *err)
     return 0;
 }
 
-static struct phrase size_beneath(int dir, struct pulse *pulse)
+static struct phrase size_beneath(int dir, struct progress_meter *progress)
 {
     uint64_t bytes = 0;
     struct err ignored;
-    tree_walk(dir, &(struct walk){.pulse = pulse, .visit = add_sizes, .context = &bytes}, &ignored);
+    tree_walk(dir, &(struct walk){.progress = progress, .visit = add_sizes, .context = &bytes}, &ignored);
     return text_of_bytes(bytes);
 }
 
@@ -119,13 +119,13 @@ void placement_report(const struct placement *placement, const char *dir, const 
     if (!placement->moved)
         return;
     struct statvfs disk = {0};
-    struct pulse *pulse = placement->workspace->pulse;
+    struct progress_meter *progress = placement->workspace->progress;
     auto_close int all = placement_enter(placement->workspace->own, "aside");
     fstatvfs(all, &disk);
     log_warn("moved aside %zu local files %s (%s), to %s/%s; " OWN_DIR
              "/aside now holds %s, which is yours to delete, and the disk has %s free",
-             placement->moved, what, size_beneath(placement->aside, pulse).text, dir, placement->aside_path,
-             size_beneath(all, pulse).text, text_of_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
+             placement->moved, what, size_beneath(placement->aside, progress).text, dir, placement->aside_path,
+             size_beneath(all, progress).text, text_of_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
 }
 
 static int clear_way(struct placement *placement, int parent, const char *path, bool for_directory, struct err *err)

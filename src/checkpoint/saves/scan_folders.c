@@ -10,7 +10,7 @@
 #include "snapshot.h"
 
 struct saved {
-    struct shot *shot;
+    struct snapshot_entry *entry;
     size_t series_length; /* of "run/checkpoint-" */
     unsigned long long number;
     const char *name; /* within the save */
@@ -35,7 +35,7 @@ static int by_series(const struct saved *a, const struct saved *b)
 {
     if (a->series_length != b->series_length)
         return a->series_length < b->series_length ? -1 : 1;
-    return strncmp(a->shot->file.path, b->shot->file.path, a->series_length);
+    return strncmp(a->entry->file.path, b->entry->file.path, a->series_length);
 }
 
 static int newest_first(const void *first, const void *second)
@@ -50,14 +50,15 @@ static size_t list_saved(struct snapshot *snapshot, int64_t quiet_ms, struct sav
 {
     size_t count = 0;
     for (size_t n = 0; n < snapshot->count; n++) {
-        struct shot *shot = &snapshot->shots[n];
-        const char *path = shot->file.path;
+        struct snapshot_entry *entry = &snapshot->entries[n];
+        const char *path = entry->file.path;
         size_t length = save_folder_length(path, false), series = length - 1;
-        if (!length || (snapshot_is_unsettled(snapshot, shot, quiet_ms) && !manifest_find(snapshot->rules->base, path)))
+        if (!length ||
+            (snapshot_is_unsettled(snapshot, entry, quiet_ms) && !manifest_find(snapshot->rules->base, path)))
             continue;
         while (isdigit((unsigned char)path[series - 1]))
             series--;
-        list[count++] = (struct saved){shot, series, strtoull(path + series, NULL, 10), path + length};
+        list[count++] = (struct saved){entry, series, strtoull(path + series, NULL, 10), path + length};
     }
     qsort(list, count, sizeof *list, newest_first);
     return count;
@@ -82,10 +83,10 @@ static bool is_unfinished(const struct snapshot *snapshot, const struct saved *n
         if (own < before && strcmp(own->name, due->name) == 0)
             own++;
         else
-            lacks |= due->shot->kind != FILE_LOG;
+            lacks |= due->entry->kind != FILE_LOG;
     }
     for (const struct saved *at = newest; at < before; at++)
-        if (manifest_find(snapshot->rules->base, at->shot->file.path))
+        if (manifest_find(snapshot->rules->base, at->entry->file.path))
             return false;
     return lacks && own == before;
 }
@@ -102,9 +103,9 @@ void snapshot_check_saves(struct snapshot *snapshot, int64_t quiet_ms)
         if (before == next || !is_unfinished(snapshot, newest, before, end_of_save(before, end)))
             continue;
         for (struct saved *at = newest; at < before; at++)
-            at->shot->left_out = true;
+            at->entry->left_out = true;
         if (!snapshot->rules->live) /* while the trainer runs, it is just a save under way */
-            snapshot_warn(snapshot, newest->shot->file.path,
+            snapshot_warn(snapshot, newest->entry->file.path,
                           "is part of a save that has fewer files than the one before");
     }
 }

@@ -6,7 +6,7 @@
 
 struct visit {
     const struct file_visitor *visitor;
-    struct pulse pulse;
+    struct progress_meter progress;
 };
 
 static int visit_folder(void *context, const struct folder *folder, struct err *err)
@@ -21,7 +21,7 @@ static int visit_folder(void *context, const struct folder *folder, struct err *
             visit->visitor->on_file(visit->visitor->context, path, &info);
         else if (errno != ENOENT)
             visit->visitor->on_unreadable(visit->visitor->context, path, errno);
-        pulse_beat(&visit->pulse);
+        meter_tick(&visit->progress);
     }
     return 0;
 }
@@ -42,7 +42,7 @@ int checkpoint_files_visit(int root, const struct file_visitor *visitor, struct 
 {
     struct visit visit = {visitor, {.on_progress = visitor->on_progress, .context = visitor->context, .lock = -1}};
     const struct walk walk = {.exclude = visitor->exclude,
-                              .pulse = &visit.pulse,
+                              .progress = &visit.progress,
                               .visit = visit_folder,
                               .on_unfit = pass_unfit,
                               .on_closed = pass_closed,

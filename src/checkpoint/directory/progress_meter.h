@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-struct pulse {
+struct progress_meter {
     void (*on_progress)(void *context, uint64_t done, uint64_t total);
     void *context;
     uint64_t done, total;
@@ -12,8 +12,8 @@ struct pulse {
 };
 
 /* Cheap enough to call for every file. */
-void pulse_beat(struct pulse *pulse);
+void meter_tick(struct progress_meter *progress);
 /* Starts a transfer of this many bytes; 0 ends it. */
-void pulse_expect(struct pulse *pulse, uint64_t total);
-/* A store's on_activity, with the pulse as its context. */
-void pulse_moved(void *context, uint64_t bytes);
+void meter_expect(struct progress_meter *progress, uint64_t total);
+/* A store's on_activity, with the progress as its context. */
+void meter_moved(void *context, uint64_t bytes);

@@ -95,7 +95,7 @@ int tree_read(int fd, uint64_t offset, void *bytes, size_t length)
     return 0;
 }
 
-int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struct pulse *pulse)
+int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struct progress_meter *progress)
 {
     char block[64 << 10];
     *crc = 0;
@@ -106,7 +106,7 @@ int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struc
         *crc = crc32c_add(*crc, block, step);
         offset += step;
         length -= step;
-        pulse_beat(pulse);
+        meter_tick(progress);
     }
     return 0;
 }
@@ -169,7 +169,7 @@ static int visit_folder(int root, const char *path, const struct walk *walk, str
     struct folder folder = {.fd = take_fd(&fd), .path = path};
     for (struct dirent *entry; errno = 0, (entry = readdir(listing));) {
         sort_entry(walk, &folder, entry, queue);
-        pulse_beat(walk->pulse);
+        meter_tick(walk->progress);
         if (walk->limited && folder.files.count > LIMIT_CHECKPOINT_FILES) {
             strlist_done(&folder.files);
             return tree_too_many_files(err);

@@ -10,8 +10,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../session.h"
 #include "placement.h"
-#include "session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -27,7 +27,7 @@ struct restore {
     uint64_t missing_bytes;
     struct strlist extra;   /* local files that the generation lacks */
     struct strlist written; /* local files that are open for writing */
-    struct strlist hollow;  /* directories that an interrupted restore may have emptied */
+    struct strlist emptied; /* directories that an interrupted restore may have emptied */
     int stage;
 };
 
@@ -55,7 +55,7 @@ static void restore_done(struct restore *restore)
     free(restore->missing);
     strlist_done(&restore->extra);
     strlist_done(&restore->written);
-    strlist_done(&restore->hollow);
+    strlist_done(&restore->emptied);
 }
 
 /* Some mounts have neither modes nor times, and the bytes are what counts. */
@@ -83,7 +83,7 @@ static bool is_in_place(struct restore *restore, struct manifest_file *file, int
 
     if (!stamp_equal(&stamp, &known)) {
         uint32_t crc;
-        if (tree_checksum(fd, 0, file->size, &crc, &restore->checkpoint->pulse) < 0 || crc != file->crc32c)
+        if (tree_checksum(fd, 0, file->size, &crc, &restore->checkpoint->progress) < 0 || crc != file->crc32c)
             return false;
         if (growing)
             return true;
@@ -101,7 +101,7 @@ static int note_extra(void *context, const struct folder *folder, struct err *er
     struct restore *restore = context;
     (void)err;
     if (!folder->files.count && workspace_is_half_restored(restore->workspace))
-        strlist_add(&restore->hollow, folder->path);
+        strlist_add(&restore->emptied, folder->path);
     for (size_t i = 0; i < folder->files.count; i++) {
         auto_free char *path = mem_format("%s%s", folder->path, folder->files.items[i]);
         if (!manifest_find(&restore->manifest, path) &&
@@ -121,7 +121,7 @@ static int compare(struct restore *restore, struct err *err)
 {
     struct checkpoint *checkpoint = restore->checkpoint;
     int64_t now_ns = workspace_now_ns(restore->workspace);
-    memo_load_stamps(restore->workspace, &restore->manifest);
+    local_state_load_stamps(restore->workspace, &restore->manifest);
     tree_open_for_writing(checkpoint->config.dir, &restore->written);
 
     restore->missing = mem_alloc(restore->manifest.count, sizeof(struct manifest_file *));
@@ -131,10 +131,10 @@ static int compare(struct restore *restore, struct err *err)
             restore->missing[restore->missing_count++] = file;
             restore->missing_bytes += file->size;
         }
-        pulse_beat(&checkpoint->pulse);
+        meter_tick(&checkpoint->progress);
     }
     struct walk walk = {.exclude = checkpoint->config.exclude,
-                        .pulse = &checkpoint->pulse,
+                        .progress = &checkpoint->progress,
                         .visit = note_extra,
                         .on_closed = note_closed,
                         .context = restore};
@@ -191,9 +191,9 @@ static int download(struct restore *restore, struct store *store, struct err *er
                                       .open = open_staged,
                                       .close = close_staged,
                                       .context = restore};
-    pulse_expect(&restore->checkpoint->pulse, restore->missing_bytes);
+    meter_expect(&restore->checkpoint->progress, restore->missing_bytes);
     int result = store_download(store, &transfer, err);
-    pulse_expect(&restore->checkpoint->pulse, 0);
+    meter_expect(&restore->checkpoint->progress, 0);
     return result < 0 ? -1 : sync_many(restore, err);
 }
 
@@ -202,7 +202,7 @@ static int move_files(struct restore *restore, struct placement *placement, stru
     for (size_t i = 0; i < restore->extra.count; i++) {
         if (placement_move_aside(placement, restore->extra.items[i], err) < 0)
             return -1;
-        pulse_beat(&restore->checkpoint->pulse);
+        meter_tick(&restore->checkpoint->progress);
     }
     int64_t now_ns = workspace_now_ns(restore->workspace);
     for (size_t i = 0; i < restore->missing_count; i++) {
@@ -214,7 +214,7 @@ static int move_files(struct restore *restore, struct placement *placement, stru
             struct stamp stamp = stamp_of(&info);
             file->stamp = stamp_to_remember(&stamp, now_ns);
         }
-        pulse_beat(&restore->checkpoint->pulse);
+        meter_tick(&restore->checkpoint->progress);
     }
     return sync_many(restore, err);
 }
@@ -228,7 +228,7 @@ static void drop_if_stored(struct restore *restore, const struct placement *plac
     auto_close int fd = stored ? tree_open_file(restore->workspace->root, path, &info) : -1;
     if (fd < 0 || (uint64_t)info.st_size != stored->size || stamp_of(&info).mtime_ns / 1000 != stored->mtime_us ||
         strlist_sorted_has(&restore->written, path) ||
-        tree_checksum(fd, 0, stored->size, &crc, &restore->checkpoint->pulse) < 0 || crc != stored->crc32c)
+        tree_checksum(fd, 0, stored->size, &crc, &restore->checkpoint->progress) < 0 || crc != stored->crc32c)
         return;
     auto_close int parent = tree_open_parent(restore->workspace->root, path);
     if (unlinkat(parent, name_of(path), 0) == 0)
@@ -241,11 +241,11 @@ static void drop_stored(struct restore *restore, const struct placement *placeme
 {
     const struct generation *target = &restore->manifest.generation;
     auto_manifest struct manifest earlier = {0};
-    struct memo memo = {0};
+    struct local_state state = {0};
     struct err ignored;
-    memo_load(restore->workspace, &memo);
-    if (!memo.at.number || memo.at.starting_point || target->starting_point || memo.at.number >= target->number ||
-        history_load_exact(restore->checkpoint->store, &memo.at, &earlier, &ignored) < 0)
+    local_state_load(restore->workspace, &state);
+    if (!state.at.number || state.at.starting_point || target->starting_point || state.at.number >= target->number ||
+        history_load_exact(restore->checkpoint->store, &state.at, &earlier, &ignored) < 0)
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
         drop_if_stored(restore, placement, &earlier, restore->extra.items[i]);
@@ -257,8 +257,8 @@ static int swap_in(struct restore *restore, struct err *err)
 {
     auto_done(placement_done) struct placement placement = {
         .workspace = restore->workspace, .sync_each = restore->missing_count <= SYNC_EACH_MAX, .aside = -1};
-    for (size_t i = 0; i < restore->hollow.count; i++)
-        placement_remove_empty_parents(&placement, restore->hollow.items[i]);
+    for (size_t i = 0; i < restore->emptied.count; i++)
+        placement_remove_empty_parents(&placement, restore->emptied.items[i]);
     if (!restore->missing_count && !restore->extra.count)
         return 0;
     if (workspace_mark_half_restored(restore->workspace, true, err) < 0)
@@ -274,20 +274,20 @@ static int remember(struct restore *restore, struct err *err)
 {
     struct checkpoint *checkpoint = restore->checkpoint;
     const struct generation *generation = &restore->manifest.generation;
-    struct memo memo = {0};
-    memo_load(restore->workspace, &memo);
+    struct local_state state = {0};
+    local_state_load(restore->workspace, &state);
     /* If a task that shares the directory came first, what it noted stands. */
-    if (!generation_equal(&memo.at, generation))
-        memo = (struct memo){.at = *generation, .head = generation->starting_point ? 0 : generation->number};
-    memo.leaders |= checkpoint->leader;
-    memo.overtook &= !checkpoint->leader;
+    if (!generation_equal(&state.at, generation))
+        state = (struct local_state){.at = *generation, .head = generation->starting_point ? 0 : generation->number};
+    state.of_leader |= checkpoint->leader;
+    state.overtook &= !checkpoint->leader;
     if (!generation->starting_point && checkpoint->listed > generation->number)
-        memo.head = checkpoint->listed;
-    if (memo_save(restore->workspace, &memo, &restore->manifest, err) < 0 ||
+        state.head = checkpoint->listed;
+    if (local_state_save(restore->workspace, &state, &restore->manifest, err) < 0 ||
         workspace_mark_half_restored(restore->workspace, false, err) < 0)
         return -1;
 
-    checkpoint->memo = memo;
+    checkpoint->state = state;
     if (!generation->starting_point && generation->number > checkpoint->reached)
         checkpoint->reached = generation->number;
     checkpoint->attached = true;

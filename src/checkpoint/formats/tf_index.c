@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../directory/tree.h"
 #include "little_endian.h"
 #include "tfsup/base/buf.h"
 #include "tfsup/base/crc32c.h"
-#include "tree.h"
 
 /* The table is LevelDB's. Its values are protocol buffers: a BundleHeaderProto, then BundleEntryProtos. */
 #define TABLE_MAGIC UINT64_C(0xdb4775248b80fb57)

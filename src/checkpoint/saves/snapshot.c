@@ -30,15 +30,15 @@ int snapshot_torn(struct err *err, const char *path, const char *why)
  * A checksum alone does not prove a file unchanged: one that ends in its own CRC always has the same. So it only
  * confirms a file whose size and time already match.
  */
-static void reuse_stored(struct snapshot *snapshot, struct shot *shot)
+static void reuse_stored(struct snapshot *snapshot, struct snapshot_entry *entry)
 {
-    struct manifest_file *file = &shot->file, *stored = manifest_find(snapshot->rules->base, file->path);
+    struct manifest_file *file = &entry->file, *stored = manifest_find(snapshot->rules->base, file->path);
     if (!stored || !*stored->key || stored->size != file->size)
         return;
     if (!stamp_equal(&stored->stamp, &file->stamp)) {
         uint32_t crc;
         if (stored->mtime_us != file->mtime_us ||
-            tree_checksum(shot->fd, 0, file->size, &crc, snapshot->rules->pulse) < 0 || crc != stored->crc32c)
+            tree_checksum(entry->fd, 0, file->size, &crc, snapshot->rules->progress) < 0 || crc != stored->crc32c)
             return;
         stored->stamp = stamp_to_remember(&file->stamp, snapshot->rules->now_ns);
     }
@@ -47,8 +47,8 @@ static void reuse_stored(struct snapshot *snapshot, struct shot *shot)
     file->mtime_us = stored->mtime_us;
 }
 
-struct shot *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name, enum file_kind kind,
-                          struct err *err)
+struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name,
+                                    enum file_kind kind, struct err *err)
 {
     if (snapshot->count == LIMIT_CHECKPOINT_FILES) {
         tree_too_many_files(err);
@@ -62,43 +62,43 @@ struct shot *snapshot_add(struct snapshot *snapshot, const struct folder *folder
     }
     if (snapshot->count == snapshot->capacity) {
         snapshot->capacity = 2 * snapshot->capacity + 16;
-        snapshot->shots = mem_resize(snapshot->shots, snapshot->capacity, sizeof *snapshot->shots);
+        snapshot->entries = mem_resize(snapshot->entries, snapshot->capacity, sizeof *snapshot->entries);
     }
     struct stamp stamp = stamp_of(&info);
-    struct shot *shot = &snapshot->shots[snapshot->count++];
-    *shot = (struct shot){.kind = kind, .fd = fd};
-    shot->file = (struct manifest_file){.path = mem_format("%s%s", folder->path, name),
-                                        .size = stamp.size,
-                                        .mtime_us = stamp.mtime_ns / 1000,
-                                        .mode = info.st_mode & 0777,
-                                        .stamp = stamp};
-    reuse_stored(snapshot, shot);
+    struct snapshot_entry *entry = &snapshot->entries[snapshot->count++];
+    *entry = (struct snapshot_entry){.kind = kind, .fd = fd};
+    entry->file = (struct manifest_file){.path = mem_format("%s%s", folder->path, name),
+                                         .size = stamp.size,
+                                         .mtime_us = stamp.mtime_ns / 1000,
+                                         .mode = info.st_mode & 0777,
+                                         .stamp = stamp};
+    reuse_stored(snapshot, entry);
 
     /* Other files leave the last pins to checkpoints, which trainers delete as they go. */
     size_t reserved = kind == FILE_PLAIN || kind == FILE_LOG ? PINS_MAX / 4 : 0;
-    if (!shot->file.key && snapshot->pins_left > reserved)
+    if (!entry->file.key && snapshot->pins_left > reserved)
         snapshot->pins_left--;
     else
-        fd_close(&shot->fd);
-    pulse_beat(snapshot->rules->pulse);
-    return shot;
+        fd_close(&entry->fd);
+    meter_tick(snapshot->rules->progress);
+    return entry;
 }
 
 void snapshot_truncate(struct snapshot *snapshot, size_t count)
 {
     while (snapshot->count > count) {
-        struct shot *shot = &snapshot->shots[--snapshot->count];
-        snapshot->pins_left += shot->fd >= 0;
-        fd_close(&shot->fd);
-        free(shot->file.path);
-        free(shot->file.key);
+        struct snapshot_entry *entry = &snapshot->entries[--snapshot->count];
+        snapshot->pins_left += entry->fd >= 0;
+        fd_close(&entry->fd);
+        free(entry->file.path);
+        free(entry->file.key);
     }
 }
 
 void snapshot_done(struct snapshot *snapshot)
 {
     snapshot_truncate(snapshot, 0);
-    free(snapshot->shots);
+    free(snapshot->entries);
     strlist_done(&snapshot->unreadable);
     strlist_done(&snapshot->left_out);
     strlist_done(&snapshot->written);
@@ -106,31 +106,31 @@ void snapshot_done(struct snapshot *snapshot)
     *snapshot = (struct snapshot){0};
 }
 
-bool shot_is_intact(const struct shot *shot, int fd)
+bool entry_is_intact(const struct snapshot_entry *entry, int fd)
 {
     struct stat info;
-    if (shot->rewritten)
+    if (entry->rewritten)
         return true;
     if (fstat(fd, &info) < 0)
         return false;
     struct stamp now = stamp_of(&info);
-    if (shot->kind == FILE_LOG)
-        return now.inode == shot->file.stamp.inode && now.size >= shot->file.size;
+    if (entry->kind == FILE_LOG)
+        return now.inode == entry->file.stamp.inode && now.size >= entry->file.size;
     /* Deleting or replacing a file moves its ctime and leaves its bytes. NFS renames it instead. */
-    if (info.st_nlink == 0 || shot->kind == FILE_TENSORS)
-        now.ctime_ns = shot->file.stamp.ctime_ns;
-    return stamp_equal(&now, &shot->file.stamp);
+    if (info.st_nlink == 0 || entry->kind == FILE_TENSORS)
+        now.ctime_ns = entry->file.stamp.ctime_ns;
+    return stamp_equal(&now, &entry->file.stamp);
 }
 
-int snapshot_open(const struct snapshot *snapshot, const struct shot *shot, struct err *err)
+int snapshot_open(const struct snapshot *snapshot, const struct snapshot_entry *entry, struct err *err)
 {
     struct stat info;
     auto_close int fd =
-        shot->fd >= 0 ? fcntl(shot->fd, F_DUPFD_CLOEXEC, 0) : tree_open_file(snapshot->root, shot->file.path, &info);
+        entry->fd >= 0 ? fcntl(entry->fd, F_DUPFD_CLOEXEC, 0) : tree_open_file(snapshot->root, entry->file.path, &info);
     if (fd < 0 && errno != ENOENT)
-        return err_sys(err, "open %s", shot->file.path);
-    if (fd < 0 || !shot_is_intact(shot, fd))
-        return snapshot_torn(err, shot->file.path, "changed while it was read");
+        return err_sys(err, "open %s", entry->file.path);
+    if (fd < 0 || !entry_is_intact(entry, fd))
+        return snapshot_torn(err, entry->file.path, "changed while it was read");
     return take_fd(&fd);
 }
 
@@ -169,33 +169,33 @@ static int add_folder(void *context, const struct folder *folder, struct err *er
     return 0;
 }
 
-bool snapshot_has_rested(const struct snapshot *snapshot, const struct shot *shot, int64_t quiet_ms)
+bool snapshot_has_rested(const struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms)
 {
-    return snapshot->rules->now_ns - shot->file.stamp.ctime_ns >= quiet_ms * 1000000;
+    return snapshot->rules->now_ns - entry->file.stamp.ctime_ns >= quiet_ms * 1000000;
 }
 
 /* This looks for writers after the stamps were taken: one that comes later changes the stamp. */
-bool snapshot_is_open(struct snapshot *snapshot, const struct shot *shot)
+bool snapshot_is_open(struct snapshot *snapshot, const struct snapshot_entry *entry)
 {
     if (!snapshot->written_known)
         tree_open_for_writing(snapshot->rules->dir, &snapshot->written);
     snapshot->written_known = true;
-    return strlist_sorted_has(&snapshot->written, shot->file.path);
+    return strlist_sorted_has(&snapshot->written, entry->file.path);
 }
 
-bool snapshot_is_unsettled(struct snapshot *snapshot, const struct shot *shot, int64_t quiet_ms)
+bool snapshot_is_unsettled(struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms)
 {
-    return snapshot->rules->live && !shot->file.key && shot->kind == FILE_PLAIN &&
-           (snapshot_is_open(snapshot, shot) || !snapshot_has_rested(snapshot, shot, quiet_ms));
+    return snapshot->rules->live && !entry->file.key && entry->kind == FILE_PLAIN &&
+           (snapshot_is_open(snapshot, entry) || !snapshot_has_rested(snapshot, entry, quiet_ms));
 }
 
 static int check_settled(struct snapshot *snapshot, int64_t quiet_ms, struct err *err)
 {
     for (size_t i = 0; i < snapshot->count; i++) {
-        struct shot *shot = &snapshot->shots[i];
-        shot->unsettled = snapshot_is_unsettled(snapshot, shot, quiet_ms);
-        if (shot->unsettled && snapshot->rules->patient && !snapshot_is_open(snapshot, shot))
-            return snapshot_torn(err, shot->file.path, "is still being written");
+        struct snapshot_entry *entry = &snapshot->entries[i];
+        entry->unsettled = snapshot_is_unsettled(snapshot, entry, quiet_ms);
+        if (entry->unsettled && snapshot->rules->can_wait && !snapshot_is_open(snapshot, entry))
+            return snapshot_torn(err, entry->file.path, "is still being written");
     }
     return 0;
 }
@@ -208,7 +208,7 @@ int snapshot_take(struct snapshot *snapshot, int root, const struct snapshot_rul
     snapshot->pins_left = files.rlim_cur / 4 < PINS_MAX ? (size_t)files.rlim_cur / 4 : PINS_MAX;
 
     struct walk walk = {.exclude = rules->exclude,
-                        .pulse = rules->pulse,
+                        .progress = rules->progress,
                         .limited = true,
                         .visit = add_folder,
                         .on_unfit = note_unfit,

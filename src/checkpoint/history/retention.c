@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "session.h"
+#include "../session.h"
 #include "tfsup/base/log.h"
 
 struct prune {
@@ -129,7 +129,7 @@ int prune_store(struct checkpoint *checkpoint, struct err *err)
 {
     struct store *store = checkpoint->store;
     auto_history struct history history = {0};
-    auto_done(prune_done) struct prune prune = {.newest = checkpoint->memo.at.number};
+    auto_done(prune_done) struct prune prune = {.newest = checkpoint->state.at.number};
     if (history_list(store, &history, err) < 0)
         return -1;
     if (history.count <= checkpoint->config.keep && checkpoint->swept)

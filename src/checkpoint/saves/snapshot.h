@@ -1,27 +1,27 @@
 /* The files of a directory that together make a state which a trainer could resume from. */
 #pragma once
 
-#include "manifest.h"
-#include "names.h"
+#include "../directory/names.h"
+#include "../history/manifest.h"
 
 struct snapshot_rules {
     const char *dir;
     const struct strlist *exclude;
     struct manifest *base;  /* what is stored already; its stamps are brought up to date */
     struct strlist *warned; /* paths that the log has named; NULL for no warnings */
-    struct pulse *pulse;
+    struct progress_meter *progress;
     int64_t now_ns;   /* by the file system's clock, and not after the snapshot starts */
     bool needs_model; /* a generation without one would hide the starting point */
     bool interrupted; /* the trainer may be, or may have died, between two files of a save */
 
     bool live; /* the trainer runs; the rest applies only then */
     int64_t quiet_ms;
-    bool patient; /* there is time to try again, so any file that is about to settle refuses the snapshot */
-    bool hurried; /* the trainer never rests, so a model that proves itself whole needs next to no quiet */
-    bool starved; /* commits have long been refused, so a new model that is still being written is left out */
+    bool can_wait;      /* there is time to try again, so any file that is about to settle refuses the snapshot */
+    bool refused_often; /* the trainer never rests, so a model that proves itself whole needs next to no quiet */
+    bool refused_long;  /* commits have long been refused, so a new model that is still being written is left out */
 };
 
-struct shot {
+struct snapshot_entry {
     struct manifest_file file; /* `key` is NULL until the store holds these bytes */
     enum file_kind kind;
     int fd;          /* pins the bytes against deletion; -1 when descriptors are short */
@@ -29,14 +29,14 @@ struct shot {
     bool superseded; /* a checkpoint that the state file does not resume from, or that file itself */
     bool rewritten;  /* `fd` holds other bytes than the local file */
     bool left_out;
-    bool vouched_for; /* part of a TensorFlow checkpoint whose index could be read */
-    uint32_t digest;  /* that index's */
+    bool has_index;  /* part of a TensorFlow checkpoint whose index could be read */
+    uint32_t digest; /* that index's */
 };
 
 struct snapshot {
     const struct snapshot_rules *rules;
     int root;
-    struct shot *shots;
+    struct snapshot_entry *entries;
     size_t count, capacity;
     size_t pins_left;
     struct strlist unreadable; /* files, and directories with their slash */
@@ -53,23 +53,23 @@ int snapshot_take(struct snapshot *snapshot, int root, const struct snapshot_rul
 void snapshot_done(struct snapshot *snapshot);
 
 /* A descriptor for the caller to close. ERR_CHANGED if the file is gone or is another by now. */
-int snapshot_open(const struct snapshot *snapshot, const struct shot *shot, struct err *err);
+int snapshot_open(const struct snapshot *snapshot, const struct snapshot_entry *entry, struct err *err);
 /* Whether `fd` still holds the bytes that it held when the snapshot was taken. */
-bool shot_is_intact(const struct shot *shot, int fd);
+bool entry_is_intact(const struct snapshot_entry *entry, int fd);
 
 /* The rest is for the files that build a snapshot. */
 
-/* Adds a shot, which the next call may move. ERR_NOT_FOUND if the file is gone. */
-struct shot *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name, enum file_kind kind,
-                          struct err *err);
-/* Takes back all but the first `count` shots. */
+/* Adds an entry, which the next call may move. ERR_NOT_FOUND if the file is gone. */
+struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name,
+                                    enum file_kind kind, struct err *err);
+/* Takes back all but the first `count` entries. */
 void snapshot_truncate(struct snapshot *snapshot, size_t count);
 void snapshot_warn(const struct snapshot *snapshot, const char *path, const char *why);
 int snapshot_torn(struct err *err, const char *path, const char *why);
-bool snapshot_has_rested(const struct snapshot *snapshot, const struct shot *shot, int64_t quiet_ms);
-bool snapshot_is_open(struct snapshot *snapshot, const struct shot *shot);
+bool snapshot_has_rested(const struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms);
+bool snapshot_is_open(struct snapshot *snapshot, const struct snapshot_entry *entry);
 /* Whether a live commit must do without these bytes of a plain file. */
-bool snapshot_is_unsettled(struct snapshot *snapshot, const struct shot *shot, int64_t quiet_ms);
+bool snapshot_is_unsettled(struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms);
 /* Sets `quiet_ms` to what the other files need: those saved along with a model must not be left behind by it. */
 int snapshot_check_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err);
 /* The length of "checkpoint-500/", or of "500/": a directory that holds one save. 0 if the path is in none. */

@@ -7,16 +7,16 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "history.h"
+#include "../history/history.h"
 #include "names.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/log.h"
 
 #define MARKER "restoring"
-#define MEMO "state"
-enum { MEMO_VERSION = 1, MEMO_BYTES_MAX = 8 << 20, LOCK_POLL_MS = 50, LOCK_PATIENCE_MS = 120000 };
-enum { MEMO_LEADERS = 1, MEMO_OVERTOOK = 2 };
+#define STATE_NAME "state"
+enum { STATE_VERSION = 1, STATE_BYTES_MAX = 8 << 20, LOCK_POLL_MS = 50, LOCK_PATIENCE_MS = 120000 };
+enum { STATE_OF_LEADER = 1, STATE_OVERTOOK = 2 };
 
 static int open_own(const struct workspace *workspace, const char *name, int flags)
 {
@@ -49,17 +49,17 @@ static int take_lock(struct workspace *workspace, const char *dir, bool wait, st
                     duration_phrase(LOCK_PATIENCE_MS).text);
             return err_hint(err, "look for a frozen task that shares this directory");
         }
-        pulse_beat(workspace->pulse);
+        meter_tick(workspace->progress);
         clock_sleep_ms(LOCK_POLL_MS);
     }
-    workspace->pulse->lock = workspace->lock;
+    workspace->progress->lock = workspace->lock;
     return 0;
 }
 
-int workspace_open(struct workspace *workspace, const char *dir, enum workspace_use use, struct pulse *pulse,
-                   struct err *err)
+int workspace_open(struct workspace *workspace, const char *dir, enum workspace_use use,
+                   struct progress_meter *progress, struct err *err)
 {
-    workspace->pulse = pulse;
+    workspace->progress = progress;
     if (use == WORKSPACE_RESTORE && fs_make_dirs(dir, (uid_t)-1, (gid_t)-1, err) < 0)
         return -1;
     if ((workspace->root = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
@@ -83,8 +83,8 @@ int workspace_open(struct workspace *workspace, const char *dir, enum workspace_
 
 void workspace_close(struct workspace *workspace)
 {
-    if (workspace->pulse)
-        workspace->pulse->lock = -1;
+    if (workspace->progress)
+        workspace->progress->lock = -1;
     fd_close(&workspace->lock);
     fd_close(&workspace->own);
     fd_close(&workspace->root);
@@ -141,44 +141,44 @@ int workspace_mark_half_restored(const struct workspace *workspace, bool half, s
     return 0;
 }
 
-/* Returns what follows the memo, which is bad if there is none. */
-static struct wire read_memo(const struct workspace *workspace, struct buf *bytes, struct memo *memo)
+/* Returns what follows the local state, which is bad if there is none. */
+static struct wire read_state(const struct workspace *workspace, struct buf *bytes, struct local_state *state)
 {
     struct stat info;
-    auto_close int fd = workspace->own < 0 ? -1 : tree_open_file(workspace->own, MEMO, &info);
-    size_t size = fd >= 0 && info.st_size <= MEMO_BYTES_MAX ? (size_t)info.st_size : 0;
+    auto_close int fd = workspace->own < 0 ? -1 : tree_open_file(workspace->own, STATE_NAME, &info);
+    size_t size = fd >= 0 && info.st_size <= STATE_BYTES_MAX ? (size_t)info.st_size : 0;
     char *data = buf_reserve(bytes, size);
     struct wire in = {.at = data, .left = size, .bad = tree_read(fd, 0, data, size) < 0};
 
-    in.bad |= wire_u8(&in) != MEMO_VERSION;
-    generation_decode(&in, &memo->at);
-    memo->head = wire_u64(&in);
-    text_copy(memo->committer, sizeof memo->committer, wire_text(&in));
+    in.bad |= wire_u8(&in) != STATE_VERSION;
+    generation_decode(&in, &state->at);
+    state->head = wire_u64(&in);
+    text_copy(state->committer, sizeof state->committer, wire_text(&in));
     unsigned flags = wire_u8(&in);
-    memo->leaders = flags & MEMO_LEADERS;
-    memo->overtook = flags & MEMO_OVERTOOK;
+    state->of_leader = flags & STATE_OF_LEADER;
+    state->overtook = flags & STATE_OVERTOOK;
     return in;
 }
 
-void memo_load(const struct workspace *workspace, struct memo *memo)
+void local_state_load(const struct workspace *workspace, struct local_state *state)
 {
     auto_buf struct buf bytes = {0};
-    struct memo saved = {0};
-    if (!read_memo(workspace, &bytes, &saved).bad)
-        *memo = saved;
+    struct local_state saved = {0};
+    if (!read_state(workspace, &bytes, &saved).bad)
+        *state = saved;
 }
 
-int64_t memo_saved_ns(const struct workspace *workspace)
+int64_t local_state_saved_ns(const struct workspace *workspace)
 {
     struct stat info;
-    return fstatat(workspace->own, MEMO, &info, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : stamp_of(&info).mtime_ns;
+    return fstatat(workspace->own, STATE_NAME, &info, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : stamp_of(&info).mtime_ns;
 }
 
-void memo_load_stamps(const struct workspace *workspace, struct manifest *manifest)
+void local_state_load_stamps(const struct workspace *workspace, struct manifest *manifest)
 {
     auto_buf struct buf bytes = {0};
-    struct memo saved = {0};
-    struct wire in = read_memo(workspace, &bytes, &saved);
+    struct local_state saved = {0};
+    struct wire in = read_state(workspace, &bytes, &saved);
     if (in.bad || !generation_equal(&saved.at, &manifest->generation) || wire_u32(&in) != manifest->count)
         return;
     for (size_t i = 0; i < manifest->count; i++) {
@@ -191,15 +191,15 @@ void memo_load_stamps(const struct workspace *workspace, struct manifest *manife
     }
 }
 
-int memo_save(const struct workspace *workspace, const struct memo *memo, const struct manifest *stamps,
-              struct err *err)
+int local_state_save(const struct workspace *workspace, const struct local_state *state, const struct manifest *stamps,
+                     struct err *err)
 {
     auto_buf struct buf out = {0};
-    wire_put_u8(&out, MEMO_VERSION);
-    generation_encode(&memo->at, &out);
-    wire_put_u64(&out, memo->head);
-    wire_put_text(&out, memo->committer);
-    wire_put_u8(&out, (uint8_t)((memo->leaders ? MEMO_LEADERS : 0) | (memo->overtook ? MEMO_OVERTOOK : 0)));
+    wire_put_u8(&out, STATE_VERSION);
+    generation_encode(&state->at, &out);
+    wire_put_u64(&out, state->head);
+    wire_put_text(&out, state->committer);
+    wire_put_u8(&out, (uint8_t)((state->of_leader ? STATE_OF_LEADER : 0) | (state->overtook ? STATE_OVERTOOK : 0)));
     wire_put_u32(&out, (uint32_t)stamps->count);
     for (size_t i = 0; i < stamps->count; i++) {
         const struct manifest_file *file = &stamps->files[i];
@@ -209,10 +209,10 @@ int memo_save(const struct workspace *workspace, const struct memo *memo, const 
         wire_put_u64(&out, (uint64_t)file->stamp.ctime_ns);
         wire_put_u32(&out, file->crc32c);
     }
-    auto_close int fd = open_own(workspace, MEMO ".new", O_WRONLY | O_CREAT | O_TRUNC);
+    auto_close int fd = open_own(workspace, STATE_NAME ".new", O_WRONLY | O_CREAT | O_TRUNC);
     if (fd < 0 || fs_write_all(fd, out.data, out.length) < 0 || fsync(fd) < 0 ||
-        renameat(workspace->own, MEMO ".new", workspace->own, MEMO) < 0 ||
+        renameat(workspace->own, STATE_NAME ".new", workspace->own, STATE_NAME) < 0 ||
         (fsync(workspace->own) < 0 && errno != EINVAL))
-        return err_sys(err, "write " OWN_DIR "/" MEMO);
+        return err_sys(err, "write " OWN_DIR "/" STATE_NAME);
     return 0;
 }
