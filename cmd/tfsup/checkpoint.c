@@ -19,16 +19,16 @@ static const struct {
     [VERB_VERIFY] = {"verifying", ""},
 };
 
-struct watcher {
+struct display {
     struct progress progress;
     const char *if_interrupted;
 };
 
 static void on_progress(void *context, uint64_t done, uint64_t total)
 {
-    struct watcher *watcher = context;
-    interrupt_check(watcher->if_interrupted);
-    progress_update(&watcher->progress, done, total);
+    struct display *display = context;
+    interrupt_check(display->if_interrupted);
+    progress_update(&display->progress, done, total);
 }
 
 static int check_source(const char *dir, struct err *err)
@@ -88,7 +88,7 @@ static int carry_out(struct checkpoint *checkpoint, const struct options *option
     case VERB_PULL:
         return pull(checkpoint, operands->generation, err);
     case VERB_LIST:
-        return describe_generations(checkpoint, options, out, err);
+        return checkpoint_describe(checkpoint, options->json, out, err);
     case VERB_VERIFY:
         return verify(checkpoint, operands->generation, err);
     }
@@ -98,12 +98,12 @@ static int carry_out(struct checkpoint *checkpoint, const struct options *option
 int command_checkpoint(const struct options *options)
 {
     const struct checkpoint_operands *operands = &options->operands;
-    struct watcher watcher = {.if_interrupted = wording[operands->verb].if_interrupted};
+    struct display display = {.if_interrupted = wording[operands->verb].if_interrupted};
     const struct checkpoint_config config = {
         .dir = operands->dir,
         .url = operands->url,
         .on_progress = on_progress,
-        .context = &watcher,
+        .context = &display,
         .keep = (unsigned)options->checkpoint_keep,
         .exclude = &options->checkpoint_exclude,
     };
@@ -112,7 +112,7 @@ int command_checkpoint(const struct options *options)
 
     interrupt_catch();
     signal(SIGPIPE, SIG_IGN); /* a server that hangs up is retried */
-    progress_init(&watcher.progress, wording[operands->verb].doing, true);
+    progress_init(&display.progress, wording[operands->verb].doing, true);
     if (operands->verb == VERB_PUSH && check_source(operands->dir, &err) < 0)
         return fail_with(EXIT_SETUP, &err);
     struct checkpoint *checkpoint = checkpoint_open(&config, &err);
@@ -120,7 +120,7 @@ int command_checkpoint(const struct options *options)
         return fail_with(EXIT_STORE, &err);
 
     int result = carry_out(checkpoint, options, &out, &err);
-    progress_done(&watcher.progress);
+    progress_done(&display.progress);
     checkpoint_close(checkpoint);
     signal(SIGPIPE, SIG_DFL);
     return result < 0 ? fail_with(EXIT_STORE, &err) : print_result(&out);

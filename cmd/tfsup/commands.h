@@ -12,12 +12,6 @@ int command_checkpoint(const struct options *options);
 int command_doctor(const struct options *options);
 int command_version(void);
 
-struct checkpoint;
-
-/* What `tfsup checkpoint list` prints. */
-int describe_generations(struct checkpoint *checkpoint, const struct options *options, struct buf *out,
-                         struct err *err);
-
 /* Where the supervisor of this container listens. */
 struct listen_option find_local_endpoint(const struct options *options);
 

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "tfsup/base/buf.h"
 #include "tfsup/base/err.h"
 #include "tfsup/base/strlist.h"
 #include "tfsup/protocol/generation.h"
@@ -112,6 +113,8 @@ struct generation_summary {
 int checkpoint_list(struct checkpoint *checkpoint,
                     void (*visit)(void *context, const struct generation_summary *summary), void *context,
                     struct err *err);
+/* What `tfsup checkpoint list` prints. `out` must be empty. */
+int checkpoint_describe(struct checkpoint *checkpoint, bool as_json, struct buf *out, struct err *err);
 /* The generation with this number (0: the newest), with no fallback. ERR_NOT_FOUND if there is none. */
 int checkpoint_find(struct checkpoint *checkpoint, uint64_t number, struct generation *found, struct err *err);
 /* Reads every file of a generation and keeps none. ERR_DAMAGED if some are absent or wrong, which it logs. */

@@ -1,10 +1,11 @@
-/* Opens a checkpoint, and the calls that commit. */
+/* Opens a checkpoint. Also the calls that commit, and those that only ask one of its parts. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
+#include "saves/inspect.h"
 #include "session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
@@ -71,17 +72,17 @@ static int start(struct checkpoint *checkpoint, struct err *err)
         return err_set(err, "at least %d generations must be kept, to have one to fall back on", LEAST_KEEP);
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         return err_sys(err, "draw a name for this writer");
-    snprintf(checkpoint->run, sizeof checkpoint->run, "%012" PRIx64, random >> 16);
+    snprintf(checkpoint->lineage.run, sizeof checkpoint->lineage.run, "%012" PRIx64, random >> 16);
 
     if (config->url) {
         checkpoint->url = store_url_normalize(config->url, err);
-        if (!(checkpoint->store = open_store(checkpoint, checkpoint->url, err)))
+        if (!(checkpoint->lineage.store = open_store(checkpoint, checkpoint->url, err)))
             return -1;
     }
     if (!config->restore_from)
         return 0;
-    struct store **store = config->url ? &checkpoint->starting_point : &checkpoint->store;
-    checkpoint->starting_url = checkpoint_url_split(config->restore_from, &checkpoint->starting_number, err);
+    struct store **store = config->url ? &checkpoint->choice.starting_point : &checkpoint->lineage.store;
+    checkpoint->starting_url = checkpoint_url_split(config->restore_from, &checkpoint->choice.starting_number, err);
     if ((*store = open_store(checkpoint, checkpoint->starting_url, err)))
         return 0;
     return config->url ? err_wrap(err, "the starting point") : -1;
@@ -96,12 +97,16 @@ struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struc
     checkpoint->config.log_interval_ms = config->log_interval_ms ? config->log_interval_ms : DEFAULT_LOG_INTERVAL_MS;
     checkpoint->progress =
         (struct progress_meter){.on_progress = config->on_progress, .context = config->context, .lock = -1};
-    if (config->url)
-        checkpoint->state =
-            (struct local_state){.at = config->last, .head = config->last.starting_point ? 0 : config->last.number};
-    checkpoint->reached = checkpoint->state.head;
     checkpoint->claim = checkpoint->lead = -1;
-    checkpoint->committed_ms = checkpoint->held_since_ms = clock_now_ms();
+    if (config->url)
+        checkpoint->lineage.state = local_state_at(&config->last);
+    checkpoint->lineage.reached = checkpoint->lineage.state.head;
+    checkpoint->choice = (struct choice){.config = &checkpoint->config, .lineage = &checkpoint->lineage};
+    checkpoint->committer = (struct committer){.config = &checkpoint->config,
+                                               .lineage = &checkpoint->lineage,
+                                               .retention = {.keep = checkpoint->config.keep},
+                                               .committed_ms = clock_now_ms(),
+                                               .held_since_ms = clock_now_ms()};
     if (start(checkpoint, err) == 0)
         return checkpoint;
     checkpoint_close(checkpoint);
@@ -112,26 +117,15 @@ void checkpoint_close(struct checkpoint *checkpoint)
 {
     if (!checkpoint)
         return;
-    if (checkpoint->store)
-        store_close(checkpoint->store);
-    if (checkpoint->starting_point)
-        store_close(checkpoint->starting_point);
+    store_close(checkpoint->lineage.store);
+    store_close(checkpoint->choice.starting_point);
     fd_close(&checkpoint->claim);
     fd_close(&checkpoint->lead);
-    manifest_done(&checkpoint->base);
-    strlist_done(&checkpoint->warned);
+    manifest_done(&checkpoint->lineage.base);
+    strlist_done(&checkpoint->committer.warned);
     free(checkpoint->url);
     free(checkpoint->starting_url);
     free(checkpoint);
-}
-
-struct store *session_store(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
-{
-    if (generation->starting_point && !checkpoint->starting_point) {
-        err_set(err, "the leader restores from a starting point, and this task has none");
-        err_hint(err, "give every task the same checkpoint options");
-    }
-    return generation->starting_point ? checkpoint->starting_point : checkpoint->store;
 }
 
 static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct generation *made, struct err *err)
@@ -148,26 +142,26 @@ static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct g
         fd_close(&checkpoint->claim);
         fd_close(&checkpoint->lead);
     }
-    return commit_directory(checkpoint, &workspace, mode, made, err) < 0
+    return commit_directory(&checkpoint->committer, &workspace, mode, made, err) < 0
                ? err_wrap(err, "commit %s", checkpoint->config.dir)
                : 0;
 }
 
 void checkpoint_set_trainer_killed(struct checkpoint *checkpoint, bool killed)
 {
-    checkpoint->trainer_killed = killed;
+    checkpoint->committer.trainer_killed = killed;
 }
 
 void checkpoint_set_stopping_since(struct checkpoint *checkpoint, int64_t wall_ms)
 {
-    checkpoint->stopping_since_ms = wall_ms;
+    checkpoint->committer.stopping_since_ms = wall_ms;
 }
 
 int checkpoint_commit(struct checkpoint *checkpoint, struct generation *made, struct err *err)
 {
     if (commit(checkpoint, COMMIT_LAST, made, err) < 0)
         return -1;
-    if (!checkpoint->reached && !checkpoint->state.at.number)
+    if (!checkpoint->lineage.reached && !checkpoint->lineage.state.at.number)
         log_warn("%s holds nothing to commit, so the store stays empty; does the trainer save somewhere else?",
                  checkpoint->config.dir);
     return 0;
@@ -181,4 +175,19 @@ int checkpoint_commit_live(struct checkpoint *checkpoint, struct generation *mad
 int checkpoint_push(struct checkpoint *checkpoint, struct generation *made, struct err *err)
 {
     return commit(checkpoint, COMMIT_BY_HAND, made, err);
+}
+
+const char *checkpoint_held(const struct checkpoint *checkpoint)
+{
+    return checkpoint->committer.held;
+}
+
+int checkpoint_find(struct checkpoint *checkpoint, uint64_t number, struct generation *found, struct err *err)
+{
+    return history_find(checkpoint->lineage.store, number, found, err);
+}
+
+int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err)
+{
+    return inspect_warn_unstored(&checkpoint->config, checkpoint->lineage.store, err);
 }

@@ -1,137 +1,54 @@
-/* Decides which generation a job starts from. */
+/* The start of an attempt: takes the directory, commits what an earlier run left in it, chooses and restores. */
 #include <inttypes.h>
 
+#include "history/survey.h"
+#include "restore/placement.h"
+#include "restore/restore.h"
+#include "saves/inspect.h"
 #include "session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
-/* How often to start over because a running leader pruned what we were reading. */
-enum { RESTARTS_MAX = 5 };
 /* A killed process keeps its locks for a moment. */
 enum { LEAD_PATIENCE_MS = 3000, LEAD_POLL_MS = 50 };
 
-static int find_lineage_afresh(struct checkpoint *checkpoint, const struct workspace *workspace, enum lineage *lineage,
+static int find_descent_afresh(struct checkpoint *checkpoint, const struct workspace *workspace, enum descent *descent,
                                struct err *err)
 {
     uint64_t highest;
-    checkpoint->attached = false;
-    return lineage_find(checkpoint, workspace, lineage, &highest, err);
+    checkpoint->lineage.known = false;
+    return lineage_find(&checkpoint->lineage, workspace, descent, &highest, err);
 }
 
 /* Work that an earlier run could not commit must reach the store before a restore would move it aside. */
 static int commit_leftovers(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
 {
-    enum lineage lineage;
+    enum descent descent;
     if (workspace_is_half_restored(workspace))
         return 0;
-    if (find_lineage_afresh(checkpoint, workspace, &lineage, err) < 0)
+    if (find_descent_afresh(checkpoint, workspace, &descent, err) < 0)
         return -1;
-    if (lineage == LINEAGE_FOREIGN)
+    if (descent == DESCENT_FOREIGN)
         return 0;
 
     /* Logs are no reason to pass over the starting point, nor are stray files where no job has run. */
-    if (lineage == LINEAGE_EMPTY && checkpoint->starting_point) {
+    if (descent == DESCENT_NONE && checkpoint->choice.starting_point) {
         enum holding holding;
         bool has_model;
-        if (commit_preview(checkpoint, workspace, &holding, NULL, err) < 0 ||
-            checkpoint_holds_model(&checkpoint->config, &has_model, err) < 0)
+        if (commit_preview(&checkpoint->committer, workspace, &holding, NULL, err) < 0 ||
+            inspect_holds_model(&checkpoint->config, &has_model, err) < 0)
             return -1;
-        if (holding != HOLDS_WORK || !(has_model || checkpoint->state.of_leader))
+        if (holding != HOLDS_WORK || !(has_model || checkpoint->lineage.state.of_leader))
             return 0;
         log_warn("the starting point is not used, since %s holds files to go on from", checkpoint->config.dir);
     }
     struct generation made;
-    if (lineage_check_keys(checkpoint, err) == 0 &&
-        commit_directory(checkpoint, workspace, COMMIT_BEFORE_RESTORE, &made, err) == 0)
+    if (lineage_check_keys(&checkpoint->lineage, err) == 0 &&
+        commit_directory(&checkpoint->committer, workspace, COMMIT_BEFORE_RESTORE, &made, err) == 0)
         return 0;
     if (err->kind != ERR_CHANGED && err->kind != ERR_CONFLICT)
         return err_wrap(err, "commit the files in %s", checkpoint->config.dir);
     log_warn("not all of %s was committed: %s", checkpoint->config.dir, err->text);
-    return 0;
-}
-
-/* Whether an older generation is worth a try after this failure. */
-static bool passes_over(const struct err *err)
-{
-    if (err->kind == ERR_DAMAGED)
-        log_warn("passing over a damaged generation: %s", err->text);
-    return err->kind == ERR_DAMAGED;
-}
-
-static int pick(struct store *store, const struct history *history, uint64_t below, struct generation *chosen,
-                struct err *err)
-{
-    for (size_t i = history->count; i--;) {
-        auto_manifest struct manifest manifest = {0};
-        if (below && history->numbers[i] >= below)
-            continue;
-        if (history_load(store, history->numbers[i], &manifest, err) == 0) {
-            *chosen = manifest.generation;
-            return 0;
-        }
-        if (!passes_over(err))
-            return -1;
-    }
-    err_set(err, "every generation in the store is damaged");
-    return err_hint(err, "repair the store, or use a new checkpoint URL to start from zero");
-}
-
-/* A number leaves nothing to fall back on, and a starting point that is missing is never a start from zero. */
-static int pick_starting_point(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen,
-                               struct err *err)
-{
-    auto_history struct history history = {0};
-    auto_manifest struct manifest manifest = {0};
-    uint64_t number = checkpoint->starting_number;
-    if (number && below)
-        return checkpoint->starting_point ? err_set(err, "generation %" PRIu64 " is damaged", number)
-                                          : err_set(err, "the generation that --restore-from names is damaged");
-    if (!checkpoint->starting_point)
-        return checkpoint_find(checkpoint, number, chosen, err);
-    if (!number) {
-        if (history_list(checkpoint->starting_point, &history, err) < 0)
-            return -1;
-        return history.count ? pick(checkpoint->starting_point, &history, below, chosen, err)
-                             : err_set(err, "it holds no generation");
-    }
-    if (history_load(checkpoint->starting_point, number, &manifest, err) < 0) {
-        err->kind = ERR_OTHER;
-        return -1;
-    }
-    *chosen = manifest.generation;
-    return 0;
-}
-
-/* Whether a writer has gone on since the choice began, so that what looked damaged may only have been pruned. */
-static bool is_outrun(const struct checkpoint *checkpoint, const struct history *history, uint64_t failed)
-{
-    uint64_t highest = history->count ? history->numbers[history->count - 1] : 0;
-    if (checkpoint->listed)
-        return highest > checkpoint->listed;
-    /* Another process began the choice, and was killed in its restore. */
-    return highest > failed && !history_has(history, failed);
-}
-
-/* Leaves `chosen` empty if the store is. */
-static int pick_newest(struct checkpoint *checkpoint, uint64_t below, struct generation *chosen, struct err *err)
-{
-    auto_history struct history history = {0};
-    if (history_list(checkpoint->store, &history, err) < 0)
-        return -1;
-    uint64_t highest = history.count ? history.numbers[history.count - 1] : 0;
-    if (lineage_check_reached(checkpoint, highest, err) < 0)
-        return -1;
-    if (!below)
-        checkpoint->restarts = 0;
-    else if (is_outrun(checkpoint, &history, below) && checkpoint->restarts++ < RESTARTS_MAX)
-        below = 0;
-    if (!below || !checkpoint->listed)
-        checkpoint->listed = highest;
-    if (!below && !highest)
-        log_info("the store holds no generation yet, so %s",
-                 checkpoint->starting_point ? "the starting point is used" : "nothing is restored");
-    if (history.count || (below && !checkpoint->starting_point))
-        return pick(checkpoint->store, &history, below, chosen, err);
     return 0;
 }
 
@@ -141,20 +58,13 @@ static int choose(struct checkpoint *checkpoint, uint64_t below, struct generati
     *chosen = (struct generation){0};
     /* With no store of its own, the job goes on from its directory once that holds a checkpoint. */
     bool goes_on = false;
-    if (!config->url && !below && checkpoint_holds_model(config, &goes_on, err) < 0)
+    if (!config->url && !below && inspect_holds_model(config, &goes_on, err) < 0)
         return -1;
     if (goes_on) {
         log_info("--restore-from is not used, since %s holds a checkpoint to go on from", config->dir);
         return 0;
     }
-    if ((config->url || !checkpoint->starting_number) && pick_newest(checkpoint, below, chosen, err) < 0)
-        return -1;
-    if (chosen->number || !config->restore_from)
-        return 0;
-    if (pick_starting_point(checkpoint, below, chosen, err) < 0)
-        return checkpoint->starting_point ? err_wrap(err, "the starting point") : -1;
-    chosen->starting_point = checkpoint->starting_point;
-    return 0;
+    return choice_make(&checkpoint->choice, below, chosen, err);
 }
 
 static int enter(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
@@ -182,16 +92,18 @@ static int enter_as_leader(struct checkpoint *checkpoint, struct workspace *work
 static int start_attempt(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
 {
     uint64_t highest;
-    checkpoint->stopping_since_ms = 0;
-    if (enter_as_leader(checkpoint, workspace, err) < 0 || history_highest(checkpoint->store, &highest, err) < 0 ||
-        lineage_check_reached(checkpoint, highest, err) < 0 || survey_probe(checkpoint, highest, err) < 0)
+    checkpoint->committer.stopping_since_ms = 0;
+    if (enter_as_leader(checkpoint, workspace, err) < 0 ||
+        history_highest(checkpoint->lineage.store, &highest, err) < 0 ||
+        lineage_check_reached(&checkpoint->lineage, highest, err) < 0 ||
+        survey_probe(&checkpoint->lineage, highest, err) < 0)
         return -1;
     if (!highest)
-        survey_strangers(checkpoint);
+        survey_other_files(checkpoint->lineage.store);
     if (commit_leftovers(checkpoint, workspace, err) < 0)
         return -1;
-    checkpoint->state.overtook = false;
-    return highest || checkpoint->reached ? 0 : survey_keep_orphans(checkpoint, err);
+    checkpoint->lineage.state.overtook = false;
+    return highest || checkpoint->lineage.reached ? 0 : survey_keep_orphans(&checkpoint->lineage, err);
 }
 
 int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below, struct generation *chosen,
@@ -207,12 +119,39 @@ int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below
     return chosen->number ? 0 : workspace_check_whole(&workspace, err);
 }
 
+/* With no generation to put in its place, a torn file would still stop the trainer. */
+static int start_bare(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
+{
+    auto_done(placement_done) struct placement placement = {.workspace = workspace, .aside = -1};
+    auto_strlist struct strlist torn = {0};
+    enum holding holding;
+    if (lineage_check_reached(&checkpoint->lineage, 0, err) < 0 || workspace_check_whole(workspace, err) < 0 ||
+        commit_preview(&checkpoint->committer, workspace, &holding, &torn, err) < 0)
+        return -1;
+    int result = 0;
+    for (size_t i = 0; i < torn.count && result == 0; i++)
+        result = placement_move_aside(&placement, torn.items[i], err);
+    placement_report(&placement, "of an unfinished save");
+    return result;
+}
+
+static int restore(struct checkpoint *checkpoint, const struct workspace *workspace,
+                   const struct generation *generation, struct err *err)
+{
+    if (!generation->number)
+        return start_bare(checkpoint, workspace, err);
+    if (restore_directory(&checkpoint->choice, workspace, generation, checkpoint->leader, err) < 0)
+        return -1;
+    checkpoint->committer.committed_ms = checkpoint->committer.held_since_ms = clock_now_ms();
+    return 0;
+}
+
 int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
 {
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
-    if (!checkpoint->store)
+    if (!checkpoint->lineage.store)
         return 0;
-    if (enter(checkpoint, &workspace, err) < 0 || restore_directory(checkpoint, &workspace, generation, err) < 0)
+    if (enter(checkpoint, &workspace, err) < 0 || restore(checkpoint, &workspace, generation, err) < 0)
         return -1;
     workspace_claim(&workspace, &checkpoint->claim);
     return 0;
@@ -222,12 +161,12 @@ int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *g
 static int must_leave_alone(struct checkpoint *checkpoint, const struct workspace *workspace, bool *leave,
                             struct err *err)
 {
-    enum lineage lineage;
+    enum descent descent;
     *leave = false;
     if (workspace_is_half_restored(workspace))
         return 0;
-    local_state_load(workspace, &checkpoint->state);
-    bool of_leader = checkpoint->state.of_leader || !checkpoint->state.at.number;
+    local_state_load(workspace, &checkpoint->lineage.state);
+    bool of_leader = checkpoint->lineage.state.of_leader || !checkpoint->lineage.state.at.number;
     if (workspace_claim(workspace, &checkpoint->claim)) {
         log_info("another task already runs in %s, so it stays as it is", checkpoint->config.dir);
         *leave = true;
@@ -238,13 +177,13 @@ static int must_leave_alone(struct checkpoint *checkpoint, const struct workspac
     if (!of_leader)
         return 0;
     enum holding holding = HOLDS_NOTHING;
-    if (find_lineage_afresh(checkpoint, workspace, &lineage, err) < 0 ||
-        (lineage != LINEAGE_FOREIGN && commit_preview(checkpoint, workspace, &holding, NULL, err) < 0))
+    if (find_descent_afresh(checkpoint, workspace, &descent, err) < 0 ||
+        (descent != DESCENT_FOREIGN && commit_preview(&checkpoint->committer, workspace, &holding, NULL, err) < 0))
         return -1;
     /* What looks torn or spare may be a save that the leader's trainer is in the middle of. */
     *leave = holding != HOLDS_NOTHING;
     if (holding == HOLDS_BASE)
-        log_info("%s already holds generation %" PRIu64, checkpoint->config.dir, checkpoint->state.at.number);
+        log_info("%s already holds generation %" PRIu64, checkpoint->config.dir, checkpoint->lineage.state.at.number);
     else if (*leave)
         log_warn("%s holds work that is not in the store; it stays as it is, for the leader to commit",
                  checkpoint->config.dir);
@@ -262,9 +201,9 @@ static int restore_newest(struct checkpoint *checkpoint, struct workspace *works
             return err_of_kind(err, ERR_NOT_FOUND, "the store holds no generation");
         if (workspace->root < 0 && enter(checkpoint, workspace, err) < 0)
             return -1;
-        if (restore_directory(checkpoint, workspace, restored, err) == 0)
+        if (restore(checkpoint, workspace, restored, err) == 0)
             return 0;
-        if (!passes_over(err))
+        if (!choice_passes_over(err))
             return -1;
     }
 }
@@ -281,7 +220,7 @@ int checkpoint_resume(struct checkpoint *checkpoint, bool leader, struct generat
         (enter(checkpoint, &workspace, err) < 0 || must_leave_alone(checkpoint, &workspace, &leave, err) < 0))
         return -1;
     if (leave) {
-        *restored = checkpoint->state.at;
+        *restored = checkpoint->lineage.state.at;
     } else if (restore_newest(checkpoint, &workspace, false, restored, err) < 0) {
         *restored = (struct generation){0};
         return -1;

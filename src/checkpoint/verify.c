@@ -63,7 +63,7 @@ int checkpoint_verify(struct checkpoint *checkpoint, const struct generation *ge
 {
     int64_t started_ms = clock_now_ms();
     auto_manifest struct manifest manifest = {0};
-    struct store *store = session_store(checkpoint, generation, err);
+    struct store *store = choice_store(&checkpoint->choice, generation, err);
     if (!store || history_load_exact(store, generation, &manifest, err) < 0)
         return -1;
 

@@ -15,9 +15,9 @@ enum { MOST_ROUNDS = 3, MOST_WARNINGS = 10 };
 
 /* What one look at the directory found. */
 struct listing {
-    struct strlist keys;
-    struct store_file *files; /* one for each key */
-    size_t capacity;
+    struct strlist keys; /* owns those of the files */
+    struct store_file *files;
+    size_t count;
     uint64_t bytes, sent;
     size_t unreadable;
     struct err first_unreadable;
@@ -87,12 +87,8 @@ static void add_file(void *context, const char *path, const struct stat *info)
     struct listing *listing = &copy->listing;
     if (is_in_store(copy, path))
         return;
-    if (listing->keys.count == listing->capacity) {
-        listing->capacity = 2 * listing->capacity + 64;
-        listing->files = mem_resize(listing->files, listing->capacity, sizeof *listing->files);
-    }
     char *key = mem_format("%s%s", copy->prefix, path);
-    listing->files[listing->keys.count] = (struct store_file){.key = key, .size = (uint64_t)info->st_size};
+    *ARRAY_ADD(listing->files, listing->count) = (struct store_file){.key = key, .size = (uint64_t)info->st_size};
     strlist_add_owned(&listing->keys, key);
     listing->bytes += (uint64_t)info->st_size;
 }
@@ -144,11 +140,11 @@ static int list_and_send(struct copy *copy, struct err *err)
     listing_done(&copy->listing);
     if (checkpoint_files_visit(copy->root, &visitor, err) < 0)
         return -1;
-    if (!copy->listing.keys.count)
+    if (!copy->listing.count)
         return 0;
     if (!copy->store && !(copy->store = store_open(&store, err)))
         return -1;
-    const struct store_transfer transfer = {copy->listing.files, copy->listing.keys.count, open_file, close_file, copy};
+    const struct store_transfer transfer = {copy->listing.files, copy->listing.count, open_file, close_file, copy};
     int result = store_upload(copy->store, &transfer, err);
     report(copy, 0, 0);
     return result;
@@ -191,9 +187,9 @@ int output_copy(const struct output_config *config, struct err *err)
             return err_wrap(err, "copy the output in %s", config->dir);
 
     const struct listing *listing = &copy.listing;
-    if (listing->keys.count)
-        log_info("copied the output to %s/%s: %zu file%s, %s, in %s", url, copy.prefix, listing->keys.count,
-                 listing->keys.count == 1 ? "" : "s", text_of_bytes(listing->bytes).text,
+    if (listing->count)
+        log_info("copied the output to %s/%s: %zu file%s, %s, in %s", url, copy.prefix, listing->count,
+                 listing->count == 1 ? "" : "s", text_of_bytes(listing->bytes).text,
                  duration_phrase(clock_now_ms() - started_ms).text);
     else if (!listing->unreadable)
         log_nothing(config, "holds no file");

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "../../src/checkpoint/directory/names.h"
-#include "../../src/checkpoint/directory/workspace.h"
+#include "../../src/checkpoint/formats/formats.h"
 #include "../../src/checkpoint/formats/tf_index.h"
 #include "../../src/checkpoint/formats/tf_state.h"
-#include "../../src/checkpoint/formats/whole.h"
+#include "../../src/checkpoint/history/local_state.h"
 #include "rig.h"
 
 static void state_file(struct input *in)
@@ -41,9 +41,9 @@ static void model_file(struct input *in)
     int fd = rig_file(name, *in);
     uint32_t digest;
 
-    enum wholeness whole = whole_check(fd, name, in->left);
+    enum wholeness whole = format_check(fd, name, in->left);
     REQUIRE(in->left || whole == WHOLE_NO);
-    if (whole_zip_digest(fd, in->left, &digest) && memcmp(in->at, "PK\3\4", 4) == 0)
+    if (zip_digest(fd, in->left, &digest) && memcmp(in->at, "PK\3\4", 4) == 0)
         REQUIRE(whole == WHOLE_YES);
 }
 
@@ -77,6 +77,7 @@ static void local_state_file(struct input *in)
 
     local_state_load(&workspace, &state);
     REQUIRE(state.at.number <= GENERATION_MAX && !state.at.writer[generation_writer_length(state.at.writer)]);
+    REQUIRE(state.at.starting_point ? !state.head : state.head >= state.at.number);
     manifest_add(&manifest, &(struct manifest_file){.path = "a"});
     local_state_load_stamps(&workspace, &manifest);
     REQUIRE(state.at.number == 1 || !manifest.files->stamp.mtime_ns);

@@ -128,6 +128,23 @@ TEST(a_fallback_in_a_new_process_is_no_conflict)
     assert_int_equal(commit(a), 3);
 }
 
+TEST(a_local_state_that_contradicts_itself_counts_as_none)
+{
+    make_generations(1);
+    resume(task("a"), true);
+    end_tasks();
+    /* It now says that the directory holds generation 1, and that the store had none then. */
+    auto_buf struct buf at = {0};
+    generation_encode(&got, &at);
+    auto_close int fd = open("a/.tfsup/state", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(pwrite(fd, &(uint64_t){0}, 8, (off_t)(1 + at.length)), 8);
+
+    struct checkpoint *a = task("a");
+    assert_int_equal(resume(a, true), 1);
+    put("a/step", "2");
+    assert_int_equal(commit(a), 2);
+}
+
 TEST(stray_files_do_not_hide_the_starting_point)
 {
     make_generations(1);
@@ -372,6 +389,7 @@ int main(void)
         RIG_TEST(damage_means_falling_back_and_never_starting_from_zero),
         RIG_TEST(a_choice_that_is_pruned_meanwhile_is_made_again),
         RIG_TEST(a_fallback_in_a_new_process_is_no_conflict),
+        RIG_TEST(a_local_state_that_contradicts_itself_counts_as_none),
         RIG_TEST(stray_files_do_not_hide_the_starting_point),
         RIG_TEST(an_unreadable_store_is_not_an_empty_one),
         RIG_TEST(bad_manifests_are_damage),

@@ -363,6 +363,15 @@ TEST(fingerprints_follow_what_a_trainer_would_load)
     assert_int_equal(count("a/.tfsup"), 0);
 }
 
+TEST(a_torn_checkpoint_has_a_fingerprint_too)
+{
+    struct fingerprint fingerprint;
+    put("a/model.keras", "PK\3\4 and no end");
+    OK(checkpoint_fingerprint(&(struct checkpoint_config){.dir = absolute("a")}, &fingerprint, NULL, &err));
+    assert_non_null(text_after(fingerprint.text, "torn-"));
+    assert_non_null(strstr(err.text, "model.keras"));
+}
+
 TEST(a_first_save_waits_for_its_state_file)
 {
     struct checkpoint *a = task_with("a", (struct checkpoint_config){.quiet_ms = 20000});
@@ -396,6 +405,7 @@ int main(void)
         RIG_TEST(what_cannot_be_stored_is_named_and_what_is_excluded_is_not),
         RIG_TEST(an_open_file_keeps_its_earlier_version),
         RIG_TEST(a_deleted_file_stays_until_the_next_of_its_series_is_written),
+        RIG_TEST(a_torn_checkpoint_has_a_fingerprint_too),
         RIG_TEST(a_first_save_waits_for_its_state_file),
         RIG_TEST(a_save_waits_for_its_last_file_to_be_closed),
         RIG_TEST(a_file_that_every_save_keeps_open_holds_none_back),

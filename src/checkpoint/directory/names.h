@@ -18,6 +18,11 @@ enum file_kind {
     FILE_TENSORS, /* TensorFlow's state file, index or shard, which are checked as a set */
 };
 
+static inline bool kind_is_checkpoint(enum file_kind kind)
+{
+    return kind == FILE_MODEL || kind == FILE_TENSORS;
+}
+
 const char *name_of(const char *path);
 /* An index or a state file is only known by its neighbours, so by name it is plain. */
 enum file_kind name_kind(const char *path);

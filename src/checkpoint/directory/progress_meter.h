@@ -15,5 +15,5 @@ struct progress_meter {
 void meter_tick(struct progress_meter *progress);
 /* Starts a transfer of this many bytes; 0 ends it. */
 void meter_expect(struct progress_meter *progress, uint64_t total);
-/* A store's on_activity, with the progress as its context. */
+/* A store's on_activity, with the meter as its context. */
 void meter_moved(void *context, uint64_t bytes);

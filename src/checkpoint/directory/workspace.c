@@ -2,30 +2,27 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "../history/history.h"
 #include "names.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/log.h"
 
 #define MARKER "restoring"
-#define STATE_NAME "state"
-enum { STATE_VERSION = 1, STATE_BYTES_MAX = 8 << 20, LOCK_POLL_MS = 50, LOCK_PATIENCE_MS = 120000 };
-enum { STATE_OF_LEADER = 1, STATE_OVERTOOK = 2 };
+enum { LOCK_POLL_MS = 50, LOCK_PATIENCE_MS = 120000 };
 
-static int open_own(const struct workspace *workspace, const char *name, int flags)
+int workspace_open_own(const struct workspace *workspace, const char *name, int flags)
 {
     return openat(workspace->own, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
 }
 
 /* The holder touches the file while it works, so the wait is long only for good reason. */
-static int take_lock(struct workspace *workspace, const char *dir, bool wait, struct err *err)
+static int take_lock(struct workspace *workspace, bool wait, struct err *err)
 {
+    const char *dir = workspace->dir;
     int64_t touched_ns = -1, deadline_ms = CLOCK_NEVER, tell_ms = clock_now_ms() + 1000;
     while (flock(workspace->lock, LOCK_EX | LOCK_NB) < 0) {
         struct stat info;
@@ -59,6 +56,7 @@ static int take_lock(struct workspace *workspace, const char *dir, bool wait, st
 int workspace_open(struct workspace *workspace, const char *dir, enum workspace_use use,
                    struct progress_meter *progress, struct err *err)
 {
+    workspace->dir = dir;
     workspace->progress = progress;
     if (use == WORKSPACE_RESTORE && fs_make_dirs(dir, (uid_t)-1, (gid_t)-1, err) < 0)
         return -1;
@@ -70,8 +68,8 @@ int workspace_open(struct workspace *workspace, const char *dir, enum workspace_
     workspace->own = openat(workspace->root, OWN_DIR, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (use == WORKSPACE_LOOK)
         return 0;
-    if (workspace->own >= 0 && (workspace->lock = open_own(workspace, "lock", O_RDWR | O_CREAT)) >= 0)
-        return take_lock(workspace, dir, use != WORKSPACE_TRY, err);
+    if (workspace->own >= 0 && (workspace->lock = workspace_open_own(workspace, "lock", O_RDWR | O_CREAT)) >= 0)
+        return take_lock(workspace, use != WORKSPACE_TRY, err);
     if (use != WORKSPACE_RESTORE)
         return 0;
     if (!made)
@@ -101,7 +99,7 @@ int64_t workspace_now_ns(const struct workspace *workspace)
 bool workspace_claim(const struct workspace *workspace, int *claim)
 {
     fd_close(claim);
-    if ((*claim = open_own(workspace, "in-use", O_RDWR | O_CREAT)) < 0)
+    if ((*claim = workspace_open_own(workspace, "in-use", O_RDWR | O_CREAT)) < 0)
         return false;
     bool shared = flock(*claim, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
     flock(*claim, LOCK_SH | LOCK_NB);
@@ -111,7 +109,7 @@ bool workspace_claim(const struct workspace *workspace, int *claim)
 bool workspace_lead(const struct workspace *workspace, int *lead)
 {
     fd_close(lead);
-    *lead = open_own(workspace, "leader", O_RDWR | O_CREAT);
+    *lead = workspace_open_own(workspace, "leader", O_RDWR | O_CREAT);
     if (*lead < 0 || flock(*lead, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
         return true;
     fd_close(lead);
@@ -134,85 +132,9 @@ int workspace_check_whole(const struct workspace *workspace, struct err *err)
 
 int workspace_mark_half_restored(const struct workspace *workspace, bool half, struct err *err)
 {
-    auto_close int fd = half ? open_own(workspace, MARKER, O_WRONLY | O_CREAT) : -1;
+    auto_close int fd = half ? workspace_open_own(workspace, MARKER, O_WRONLY | O_CREAT) : -1;
     bool changed = half ? fd >= 0 : unlinkat(workspace->own, MARKER, 0) == 0 || errno == ENOENT;
     if (!changed || (fsync(workspace->own) < 0 && errno != EINVAL))
         return err_sys(err, "update " OWN_DIR "/" MARKER);
-    return 0;
-}
-
-/* Returns what follows the local state, which is bad if there is none. */
-static struct wire read_state(const struct workspace *workspace, struct buf *bytes, struct local_state *state)
-{
-    struct stat info;
-    auto_close int fd = workspace->own < 0 ? -1 : tree_open_file(workspace->own, STATE_NAME, &info);
-    size_t size = fd >= 0 && info.st_size <= STATE_BYTES_MAX ? (size_t)info.st_size : 0;
-    char *data = buf_reserve(bytes, size);
-    struct wire in = {.at = data, .left = size, .bad = tree_read(fd, 0, data, size) < 0};
-
-    in.bad |= wire_u8(&in) != STATE_VERSION;
-    generation_decode(&in, &state->at);
-    state->head = wire_u64(&in);
-    text_copy(state->committer, sizeof state->committer, wire_text(&in));
-    unsigned flags = wire_u8(&in);
-    state->of_leader = flags & STATE_OF_LEADER;
-    state->overtook = flags & STATE_OVERTOOK;
-    return in;
-}
-
-void local_state_load(const struct workspace *workspace, struct local_state *state)
-{
-    auto_buf struct buf bytes = {0};
-    struct local_state saved = {0};
-    if (!read_state(workspace, &bytes, &saved).bad)
-        *state = saved;
-}
-
-int64_t local_state_saved_ns(const struct workspace *workspace)
-{
-    struct stat info;
-    return fstatat(workspace->own, STATE_NAME, &info, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : stamp_of(&info).mtime_ns;
-}
-
-void local_state_load_stamps(const struct workspace *workspace, struct manifest *manifest)
-{
-    auto_buf struct buf bytes = {0};
-    struct local_state saved = {0};
-    struct wire in = read_state(workspace, &bytes, &saved);
-    if (in.bad || !generation_equal(&saved.at, &manifest->generation) || wire_u32(&in) != manifest->count)
-        return;
-    for (size_t i = 0; i < manifest->count; i++) {
-        struct stamp stamp = {.inode = wire_u64(&in)};
-        stamp.size = wire_u64(&in);
-        stamp.mtime_ns = (int64_t)wire_u64(&in);
-        stamp.ctime_ns = (int64_t)wire_u64(&in);
-        if (wire_u32(&in) == manifest->files[i].crc32c && !in.bad)
-            manifest->files[i].stamp = stamp;
-    }
-}
-
-int local_state_save(const struct workspace *workspace, const struct local_state *state, const struct manifest *stamps,
-                     struct err *err)
-{
-    auto_buf struct buf out = {0};
-    wire_put_u8(&out, STATE_VERSION);
-    generation_encode(&state->at, &out);
-    wire_put_u64(&out, state->head);
-    wire_put_text(&out, state->committer);
-    wire_put_u8(&out, (uint8_t)((state->of_leader ? STATE_OF_LEADER : 0) | (state->overtook ? STATE_OVERTOOK : 0)));
-    wire_put_u32(&out, (uint32_t)stamps->count);
-    for (size_t i = 0; i < stamps->count; i++) {
-        const struct manifest_file *file = &stamps->files[i];
-        wire_put_u64(&out, file->stamp.inode);
-        wire_put_u64(&out, file->stamp.size);
-        wire_put_u64(&out, (uint64_t)file->stamp.mtime_ns);
-        wire_put_u64(&out, (uint64_t)file->stamp.ctime_ns);
-        wire_put_u32(&out, file->crc32c);
-    }
-    auto_close int fd = open_own(workspace, STATE_NAME ".new", O_WRONLY | O_CREAT | O_TRUNC);
-    if (fd < 0 || fs_write_all(fd, out.data, out.length) < 0 || fsync(fd) < 0 ||
-        renameat(workspace->own, STATE_NAME ".new", workspace->own, STATE_NAME) < 0 ||
-        (fsync(workspace->own) < 0 && errno != EINVAL))
-        return err_sys(err, "write " OWN_DIR "/" STATE_NAME);
     return 0;
 }

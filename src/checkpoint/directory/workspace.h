@@ -4,16 +4,17 @@
  *   lock       held while a task restores or commits
  *   in-use     held, shared, by every task that has started from the directory
  *   leader     held by the leader whose trainer runs in it
- *   state      the local state
+ *   state      the local state: see local_state.h
  *   restoring  exists while the directory holds parts of two states
  *   stage/     downloads
  *   aside/     what a restore moved out of the way
  */
 #pragma once
 
-#include "../history/manifest.h"
+#include "tree.h"
 
 struct workspace {
+    const char *dir;
     int root, own, lock; /* -1 where absent */
     struct progress_meter *progress;
 };
@@ -31,6 +32,8 @@ enum workspace_use {
 int workspace_open(struct workspace *workspace, const char *dir, enum workspace_use use,
                    struct progress_meter *progress, struct err *err);
 void workspace_close(struct workspace *workspace);
+/* Opens a file in DIR/.tfsup. Returns -1 with errno set. */
+int workspace_open_own(const struct workspace *workspace, const char *name, int flags);
 
 /* The file system's clock, which on a network mount is not ours. */
 int64_t workspace_now_ns(const struct workspace *workspace);
@@ -45,21 +48,3 @@ bool workspace_is_half_restored(const struct workspace *workspace);
 /* Fails if it is. */
 int workspace_check_whole(const struct workspace *workspace, struct err *err);
 int workspace_mark_half_restored(const struct workspace *workspace, bool half, struct err *err);
-
-/* Where the directory stands in the store's history. */
-struct local_state {
-    struct generation at; /* what it last matched */
-    uint64_t head;        /* the newest generation then; higher than `at` after a fallback */
-    char committer[16];   /* the run whose next commit comes from here, should it die before it can say so */
-    bool of_leader;       /* a leader commits from it */
-    bool overtook;        /* this attempt's one commit above another writer is spent */
-};
-
-/* Leaves `state` as it is if there is none, or none that can be read. */
-void local_state_load(const struct workspace *workspace, struct local_state *state);
-/* When it was last saved, by the file system's clock; 0 if there is none. */
-int64_t local_state_saved_ns(const struct workspace *workspace);
-/* Gives the manifest's files their stamps, if the saved local state is about that generation. */
-void local_state_load_stamps(const struct workspace *workspace, struct manifest *manifest);
-int local_state_save(const struct workspace *workspace, const struct local_state *state, const struct manifest *stamps,
-                     struct err *err);

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../directory/tree.h"
-#include "little_endian.h"
 #include "tfsup/base/buf.h"
 #include "tfsup/base/crc32c.h"
 
@@ -107,16 +105,12 @@ static bool add_value(struct tf_index *index, const struct buf *key, struct span
         index->shards = fields[FIELD_SHARDS] <= SHARDS_MAX ? (unsigned)fields[FIELD_SHARDS] : 0;
         return index->shards;
     }
-    if (index->count == index->capacity) {
-        index->capacity = 2 * index->capacity + 64;
-        index->tensors = mem_resize(index->tensors, index->capacity, sizeof *index->tensors);
-    }
     index->digest =
         crc32c_add(index->digest, key->data, key->length < KEY_BYTES_COUNTED ? key->length : KEY_BYTES_COUNTED);
     if (key->length > KEY_BYTES_COUNTED || !is_per_worker(buf_text(key), fields[FIELD_DTYPE]))
         index->digest = crc32c_add(index->digest, &(uint32_t){htole32((uint32_t)fields[FIELD_CRC])}, 4);
     uint32_t rotated = (uint32_t)fields[FIELD_CRC] - 0xa282ead8U; /* checksums are stored masked */
-    index->tensors[index->count++] = (struct tf_tensor){
+    *ARRAY_ADD(index->tensors, index->count) = (struct tf_tensor){
         .shard = fields[FIELD_SHARD],
         .offset = fields[FIELD_OFFSET],
         .size = fields[FIELD_SIZE],

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "whole.h"
+#include "formats.h"
 
 struct tf_tensor {
     uint64_t shard, offset, size;
@@ -15,7 +15,7 @@ struct tf_tensor {
 struct tf_index {
     unsigned shards;
     struct tf_tensor *tensors;
-    size_t count, capacity;
+    size_t count;
     uint32_t digest; /* of the tensors' names, and of the values that workers in step have in common */
 };
 

@@ -17,13 +17,8 @@ static int note_manifest(void *context, const struct store_entry *entry, struct 
     struct history *history = context;
     uint64_t number = key_manifest_number(entry->key);
     (void)err;
-    if (!number)
-        return 0;
-    if (history->count == history->capacity) {
-        history->capacity = 2 * history->capacity + 16;
-        history->numbers = mem_resize(history->numbers, history->capacity, sizeof number);
-    }
-    history->numbers[history->count++] = number;
+    if (number)
+        *ARRAY_ADD(history->numbers, history->count) = number;
     return 0;
 }
 
@@ -37,8 +32,10 @@ int history_list(struct store *store, struct history *history, struct err *err)
 {
     if (store_list(store, COMMITS_PREFIX, note_manifest, history, err) < 0)
         return err_wrap(err, "list the generations");
-    if (history->count)
-        qsort(history->numbers, history->count, sizeof *history->numbers, compare_numbers);
+    if (!history->count)
+        return 0;
+    qsort(history->numbers, history->count, sizeof *history->numbers, compare_numbers);
+    history->highest = history->numbers[history->count - 1];
     return 0;
 }
 
@@ -59,7 +56,7 @@ int history_highest(struct store *store, uint64_t *number, struct err *err)
     auto_history struct history history = {0};
     if (history_list(store, &history, err) < 0)
         return -1;
-    *number = history.count ? history.numbers[history.count - 1] : 0;
+    *number = history.highest;
     return 0;
 }
 
@@ -91,4 +88,22 @@ int history_load_exact(struct store *store, const struct generation *generation,
                 manifest->generation.writer, generation->writer);
     manifest_done(manifest);
     return err_hint(err, "give every task the same checkpoint URL");
+}
+
+int history_find(struct store *store, uint64_t number, struct generation *found, struct err *err)
+{
+    auto_history struct history history = {0};
+    auto_manifest struct manifest manifest = {0};
+    if (history_list(store, &history, err) < 0)
+        return -1;
+    if (!history.count)
+        return err_of_kind(err, ERR_NOT_FOUND, "the store holds no generation");
+    if (number && !history_has(&history, number))
+        return err_of_kind(err, ERR_NOT_FOUND,
+                           "the store has no generation %" PRIu64 "; its oldest is %" PRIu64 " and its newest %" PRIu64,
+                           number, history.numbers[0], history.highest);
+    if (history_load(store, number ? number : history.highest, &manifest, err) < 0)
+        return -1;
+    *found = manifest.generation;
+    return 0;
 }

@@ -6,7 +6,8 @@
 
 struct history {
     uint64_t *numbers; /* rising */
-    size_t count, capacity;
+    size_t count;
+    uint64_t highest; /* 0 if there are none */
 };
 
 #define auto_history auto_done(history_done)
@@ -23,3 +24,5 @@ int history_load(struct store *store, uint64_t number, struct manifest *manifest
 /* Also ERR_DAMAGED if another writer's generation has taken that number. */
 int history_load_exact(struct store *store, const struct generation *generation, struct manifest *manifest,
                        struct err *err);
+/* As checkpoint_find. */
+int history_find(struct store *store, uint64_t number, struct generation *found, struct err *err);

@@ -1,18 +1,18 @@
-/* How the directory is related to the store's newest generation. */
+#include "lineage.h"
+
+#include <assert.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "../session.h"
 #include "tfsup/base/log.h"
 
-static void set_base(struct checkpoint *checkpoint, const struct workspace *workspace, struct manifest *manifest)
+static void set_base(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest)
 {
-    if (manifest->count && generation_equal(&manifest->generation, &checkpoint->base.generation))
+    if (manifest->count && generation_equal(&manifest->generation, &lineage->base.generation))
         return;
     local_state_load_stamps(workspace, manifest);
-    manifest_move(&checkpoint->base, manifest);
-    checkpoint->keys_checked = false;
+    manifest_move(&lineage->base, manifest);
+    lineage->keys_checked = false;
 }
 
 /* A damaged manifest is left empty. */
@@ -21,61 +21,61 @@ static int load_if_sound(struct store *store, uint64_t number, struct manifest *
     return history_load(store, number, manifest, err) < 0 && err->kind != ERR_DAMAGED ? -1 : 0;
 }
 
-int lineage_check_reached(const struct checkpoint *checkpoint, uint64_t highest, struct err *err)
+int lineage_check_reached(const struct lineage *lineage, uint64_t highest, struct err *err)
 {
-    if (highest >= checkpoint->reached)
+    if (highest >= lineage->reached)
         return 0;
-    err_set(err, "the store held generation %" PRIu64 " earlier in this run, and now %s", checkpoint->reached,
+    err_set(err, "the store held generation %" PRIu64 " earlier in this run, and now %s", lineage->reached,
             highest ? "only older ones" : "is empty");
     return err_hint(err, "see whether its volume is still mounted; this task's files are still in its directory");
 }
 
-bool lineage_is_ours(const struct checkpoint *checkpoint, const char *writer)
+bool lineage_is_ours(const struct lineage *lineage, const char *writer)
 {
-    return (*checkpoint->state.committer && text_after(writer, checkpoint->state.committer)) ||
-           (*checkpoint->former && text_after(writer, checkpoint->former));
+    return (*lineage->state.committer && text_after(writer, lineage->state.committer)) ||
+           (*lineage->former && text_after(writer, lineage->former));
 }
 
 /* Another process may have committed this directory. What we know stands if the saved local state is behind it. */
-static void refresh_state(struct checkpoint *checkpoint, const struct workspace *workspace)
+static void refresh_state(struct lineage *lineage, const struct workspace *workspace)
 {
-    struct local_state saved = checkpoint->state;
+    struct local_state saved = lineage->state;
     local_state_load(workspace, &saved);
-    if (!checkpoint->attached || saved.head >= checkpoint->state.head)
-        checkpoint->state = saved;
+    if (!lineage->known || saved.head >= lineage->state.head)
+        lineage->state = saved;
 }
 
-int lineage_find(struct checkpoint *checkpoint, const struct workspace *workspace, enum lineage *lineage,
-                 uint64_t *highest, struct err *err)
+int lineage_find(struct lineage *lineage, const struct workspace *workspace, enum descent *descent, uint64_t *highest,
+                 struct err *err)
 {
-    struct local_state *state = &checkpoint->state;
+    struct local_state *state = &lineage->state;
     auto_manifest struct manifest manifest = {0};
-    if (history_highest(checkpoint->store, highest, err) < 0 || lineage_check_reached(checkpoint, *highest, err) < 0 ||
-        (*highest && load_if_sound(checkpoint->store, *highest, &manifest, err) < 0))
+    if (history_highest(lineage->store, highest, err) < 0 || lineage_check_reached(lineage, *highest, err) < 0 ||
+        (*highest && load_if_sound(lineage->store, *highest, &manifest, err) < 0))
         return -1;
-    if (!checkpoint->attached || *highest != state->head)
-        refresh_state(checkpoint, workspace);
-    checkpoint->foreign_ms = manifest.generation.created_ms;
+    if (!lineage->known || *highest != state->head)
+        refresh_state(lineage, workspace);
+    lineage->foreign_ms = manifest.generation.created_ms;
     /* What that run left in a store without manifests is no dead upload. */
     if (!*highest && state->head)
         *state->committer = '\0';
 
     /* Our commit went through, though its reply was lost or we were killed before we could note it. */
-    bool unnoted = *highest > state->head && lineage_is_ours(checkpoint, manifest.generation.writer);
+    bool unnoted = *highest > state->head && lineage_is_ours(lineage, manifest.generation.writer);
     if (unnoted || !*highest) {
         state->at = manifest.generation;
         state->head = *highest;
     }
     bool continues = *highest && *highest == state->head && !state->at.starting_point;
     if (continues && state->at.number != *highest &&
-        load_if_sound(checkpoint->store, state->at.number, &manifest, err) < 0)
+        load_if_sound(lineage->store, state->at.number, &manifest, err) < 0)
         return -1;
     continues &= !manifest.count || generation_equal(&manifest.generation, &state->at);
 
-    *lineage = !*highest ? LINEAGE_EMPTY : continues ? LINEAGE_CONTINUES : LINEAGE_FOREIGN;
-    if (*lineage != LINEAGE_FOREIGN)
-        set_base(checkpoint, workspace, &manifest);
-    checkpoint->attached = true;
+    *descent = !*highest ? DESCENT_NONE : continues ? DESCENT_DIRECT : DESCENT_FOREIGN;
+    if (*descent != DESCENT_FOREIGN)
+        set_base(lineage, workspace, &manifest);
+    lineage->known = true;
     return 0;
 }
 
@@ -86,24 +86,23 @@ struct stored_keys {
 
 static int note_present(void *context, const struct store_entry *entry, struct err *err)
 {
-    struct stored_keys *stored_keys = context;
+    struct stored_keys *keys = context;
     (void)err;
     if (!key_data_number(entry->key))
         return 0;
-    const struct manifest_file *file =
-        manifest_find(stored_keys->base, strchr(entry->key + strlen(DATA_PREFIX), '/') + 1);
+    const struct manifest_file *file = manifest_find(keys->base, strchr(entry->key + strlen(DATA_PREFIX), '/') + 1);
     if (file && file->size == entry->size && strcmp(file->key, entry->key) == 0)
-        stored_keys->present[file - stored_keys->base->files] = true;
+        keys->present[file - keys->base->files] = true;
     return 0;
 }
 
-int lineage_check_keys(struct checkpoint *checkpoint, struct err *err)
+int lineage_check_keys(struct lineage *lineage, struct err *err)
 {
-    struct manifest *base = &checkpoint->base;
-    if (checkpoint->keys_checked || !base->count)
+    struct manifest *base = &lineage->base;
+    if (lineage->keys_checked || !base->count)
         return 0;
     auto_free bool *present = mem_alloc(base->count, sizeof *present);
-    if (store_list(checkpoint->store, DATA_PREFIX, note_present, &(struct stored_keys){base, present}, err) < 0)
+    if (store_list(lineage->store, DATA_PREFIX, note_present, &(struct stored_keys){base, present}, err) < 0)
         return -1;
 
     size_t lost = 0;
@@ -115,6 +114,60 @@ int lineage_check_keys(struct checkpoint *checkpoint, struct err *err)
     }
     if (lost)
         log_warn("the store has lost %zu of the last generation's files; those that are here will be sent again", lost);
-    checkpoint->keys_checked = true;
+    lineage->keys_checked = true;
+    return 0;
+}
+
+/* A full or read-only disk must not keep a checkpoint from the store. */
+static void try_to_save(struct lineage *lineage, const struct workspace *workspace)
+{
+    struct err err;
+    lineage->state.of_leader = true;
+    if (workspace->own >= 0 && local_state_save(workspace, &lineage->state, &lineage->base, &err) < 0)
+        log_write(err.kind == ERR_NOT_FOUND ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARN, "%s: %s", workspace->dir, err.text);
+}
+
+void lineage_begin_commit(struct lineage *lineage, const struct workspace *workspace)
+{
+    if (strcmp(lineage->state.committer, lineage->run) != 0)
+        text_copy(lineage->former, sizeof lineage->former, lineage->state.committer);
+    text_copy(lineage->state.committer, sizeof lineage->state.committer, lineage->run);
+    try_to_save(lineage, workspace);
+}
+
+void lineage_note_commit(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest,
+                         bool overtook)
+{
+    assert(manifest->generation.number > lineage->reached && lineage_is_ours(lineage, manifest->generation.writer));
+    lineage->state.at = manifest->generation;
+    lineage->state.head = lineage->reached = manifest->generation.number;
+    lineage->state.overtook |= overtook;
+    lineage->keys_checked = true;
+    manifest_move(&lineage->base, manifest);
+    try_to_save(lineage, workspace);
+}
+
+int lineage_note_restore(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest,
+                         uint64_t head, bool leader, struct err *err)
+{
+    const struct generation *generation = &manifest->generation;
+    struct local_state state = {0};
+    local_state_load(workspace, &state);
+    /* If a task that shares the directory came first, what it noted stands. */
+    if (!generation_equal(&state.at, generation))
+        state = local_state_at(generation);
+    state.of_leader |= leader;
+    state.overtook &= !leader;
+    if (!generation->starting_point && head > generation->number)
+        state.head = head;
+    if (local_state_save(workspace, &state, manifest, err) < 0 ||
+        workspace_mark_half_restored(workspace, false, err) < 0)
+        return -1;
+
+    lineage->state = state;
+    lineage->known = true;
+    if (!generation->starting_point && generation->number > lineage->reached)
+        lineage->reached = generation->number;
+    manifest_move(&lineage->base, manifest);
     return 0;
 }

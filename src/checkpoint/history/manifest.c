@@ -28,11 +28,7 @@ void manifest_move(struct manifest *to, struct manifest *from)
 
 void manifest_add(struct manifest *manifest, const struct manifest_file *file)
 {
-    if (manifest->count == manifest->capacity) {
-        manifest->capacity = 2 * manifest->capacity + 16;
-        manifest->files = mem_resize(manifest->files, manifest->capacity, sizeof *file);
-    }
-    struct manifest_file *copy = &manifest->files[manifest->count++];
+    struct manifest_file *copy = ARRAY_ADD(manifest->files, manifest->count);
     *copy = *file;
     copy->path = mem_strdup(file->path);
     copy->key = mem_strdup(file->key ? file->key : "");

@@ -3,7 +3,7 @@
 
 #include "../directory/tree.h"
 #include "tfsup/base/text.h"
-#include "tfsup/checkpoint.h"
+#include "tfsup/protocol/generation.h"
 
 #define COMMITS_PREFIX "commits/"
 #define DATA_PREFIX "data/"
@@ -20,7 +20,7 @@ struct manifest_file {
 struct manifest {
     struct generation generation;
     struct manifest_file *files; /* sorted by path */
-    size_t count, capacity;
+    size_t count;
     bool too_new; /* manifest_parse refused its format */
 };
 

@@ -1,8 +1,8 @@
-/* Drops old generations. Manifests go before their data, so a kill leaves spare objects and never a broken generation.
- */
+#include "retention.h"
+
 #include <string.h>
 
-#include "../session.h"
+#include "survey.h"
 #include "tfsup/base/log.h"
 
 struct prune {
@@ -12,7 +12,7 @@ struct prune {
     struct strlist data;      /* to delete */
     struct strlist unnamed;   /* under data/, with a number that is taken */
     struct strlist marks;     /* see survey_keep_orphans */
-    bool blind;               /* a kept manifest is damaged, and may name any older key */
+    bool keys_unknown;        /* a kept manifest is damaged, and may name any older key */
 };
 
 static void prune_done(struct prune *prune)
@@ -35,26 +35,26 @@ static void add_keys(struct strlist *keys, const struct manifest *manifest, cons
 }
 
 /* Damaged generations do not count as kept ones: they are nothing to fall back on. */
-static int sort_generations(struct checkpoint *checkpoint, const struct history *history, struct prune *prune,
-                            struct err *err)
+static int sort_generations(struct retention *retention, struct store *store, const struct history *history,
+                            struct prune *prune, struct err *err)
 {
     auto_manifest struct manifest last_kept = {0};
     unsigned counted = 0;
     for (size_t i = history->count; i--;) {
         uint64_t number = history->numbers[i];
         auto_manifest struct manifest manifest = {0};
-        if (history_load(checkpoint->store, number, &manifest, err) < 0 && err->kind != ERR_DAMAGED)
+        if (history_load(store, number, &manifest, err) < 0 && err->kind != ERR_DAMAGED)
             return -1;
 
-        bool sound = manifest.count && (number < checkpoint->damaged_from || number > checkpoint->damaged_to);
+        bool sound = manifest.count && (number < retention->damaged_from || number > retention->damaged_to);
         bool repeats = sound && counted && manifest_same(&manifest, &last_kept, true);
-        if (counted >= checkpoint->config.keep || repeats) {
+        if (counted >= retention->keep || repeats) {
             strlist_add(&prune->manifests, key_of_manifest(number).text);
             add_keys(&prune->data, &manifest, &last_kept);
-            checkpoint->swept &= manifest.count > 0;
+            retention->swept &= manifest.count > 0;
             continue;
         }
-        prune->blind |= !manifest.count;
+        prune->keys_unknown |= !manifest.count;
         add_keys(&prune->kept, &manifest, &last_kept);
         if (sound) {
             counted++;
@@ -81,11 +81,11 @@ static bool is_dead_manifest(void *context, const char *key)
 }
 
 /* A directory and HDFS write a manifest under a temporary name first. */
-static int discard_unfinished(struct checkpoint *checkpoint, struct prune *prune, struct err *err)
+static int discard_unfinished(struct store *store, struct prune *prune, struct err *err)
 {
-    if (store_abort_uploads(checkpoint->store, COMMITS_PREFIX, is_dead_manifest, prune, err) < 0)
+    if (store_abort_uploads(store, COMMITS_PREFIX, is_dead_manifest, prune, err) < 0)
         return -1;
-    return store_abort_uploads(checkpoint->store, DATA_PREFIX, is_dead, prune, err);
+    return store_abort_uploads(store, DATA_PREFIX, is_dead, prune, err);
 }
 
 static int note_dead(void *context, const struct store_entry *entry, struct err *err)
@@ -125,31 +125,30 @@ static int delete_data(struct store *store, struct prune *prune, struct err *err
     return keys.count ? store_delete(store, &keys, err) : 0;
 }
 
-int prune_store(struct checkpoint *checkpoint, struct err *err)
+int retention_prune(struct retention *retention, struct store *store, uint64_t newest, struct err *err)
 {
-    struct store *store = checkpoint->store;
     auto_history struct history history = {0};
-    auto_done(prune_done) struct prune prune = {.newest = checkpoint->state.at.number};
+    auto_done(prune_done) struct prune prune = {.newest = newest};
     if (history_list(store, &history, err) < 0)
         return -1;
-    if (history.count <= checkpoint->config.keep && checkpoint->swept)
+    if (history.count <= retention->keep && retention->swept)
         return 0;
-    if (sort_generations(checkpoint, &history, &prune, err) < 0)
+    if (sort_generations(retention, store, &history, &prune, err) < 0)
         return -1;
     /* A listing that lacks what we have just written cannot say which keys are in use. */
-    if (!history.count || history.numbers[history.count - 1] < prune.newest)
+    if (history.highest < prune.newest)
         return err_set(err, "the store does not list the newest generation");
 
     /* Listing all data is slow, so it is done once in a run, and again after a failure. */
-    bool sweep = !checkpoint->swept && !prune.blind, was_swept = checkpoint->swept;
-    checkpoint->swept = false;
+    bool sweep = !retention->swept && !prune.keys_unknown, was_swept = retention->swept;
+    retention->swept = false;
     if ((prune.manifests.count && store_delete(store, &prune.manifests, err) < 0) ||
         (sweep && find_dead(store, &prune, err) < 0) || delete_data(store, &prune, err) < 0)
         return -1;
-    checkpoint->swept = was_swept || sweep;
+    retention->swept = was_swept || sweep;
 
     /* This needs a permission of its own, which many roles lack. */
-    if (sweep && discard_unfinished(checkpoint, &prune, err) < 0)
+    if (sweep && discard_unfinished(store, &prune, err) < 0)
         log_warn("abandoned uploads were not discarded: %s", err->text);
     return 0;
 }

@@ -1,8 +1,9 @@
-/* What a store holds besides generations, and whether it takes writes. */
+#include "survey.h"
+
 #include <string.h>
 
-#include "../session.h"
 #include "tfsup/base/clock.h"
+#include "tfsup/base/fs.h"
 #include "tfsup/base/log.h"
 
 #define PROBE_WRITER "-probe"
@@ -11,25 +12,25 @@
 enum { PROBE_TRIES = 3, PROBE_AGAIN_WITHIN_MS = 20000 };
 
 /* It bears the next number, so that the prune after the next commit takes one that a kill left behind. */
-static int write_probe(struct checkpoint *checkpoint, uint64_t highest, struct strlist *keys, struct err *err)
+static int write_probe(const struct lineage *lineage, uint64_t highest, struct strlist *keys, struct err *err)
 {
     struct generation generation = {.number = highest < GENERATION_MAX ? highest + 1 : highest};
-    auto_free char *writer = mem_format("%s" PROBE_WRITER, checkpoint->run);
+    auto_free char *writer = mem_format("%s" PROBE_WRITER, lineage->run);
     text_copy(generation.writer, sizeof generation.writer, writer);
     char *key = key_of_data(&generation, "probe");
     strlist_add_owned(keys, key);
-    return store_create(checkpoint->store, key, "probe\n", 6, err) < 0 && err->kind != ERR_EXISTS ? -1 : 0;
+    return store_create(lineage->store, key, "probe\n", 6, err) < 0 && err->kind != ERR_EXISTS ? -1 : 0;
 }
 
-int survey_probe(struct checkpoint *checkpoint, uint64_t highest, struct err *err)
+int survey_probe(const struct lineage *lineage, uint64_t highest, struct err *err)
 {
     auto_strlist struct strlist keys = {0};
-    for (int64_t started_ms = clock_now_ms(); write_probe(checkpoint, highest, &keys, err) < 0;) {
+    for (int64_t started_ms = clock_now_ms(); write_probe(lineage, highest, &keys, err) < 0;) {
         /* Another writer's prune may have taken it from under us. A store that is silent gets no second wait. */
         uint64_t tried = highest;
         struct err ignored;
         if (keys.count < PROBE_TRIES && clock_now_ms() - started_ms < PROBE_AGAIN_WITHIN_MS &&
-            history_highest(checkpoint->store, &highest, &ignored) == 0 && highest != tried)
+            history_highest(lineage->store, &highest, &ignored) == 0 && highest != tried)
             continue;
         err->kind = ERR_OTHER;
         if (!*err->hint)
@@ -37,12 +38,12 @@ int survey_probe(struct checkpoint *checkpoint, uint64_t highest, struct err *er
                           "name that with --restore-from");
         return err_wrap(err, "the store cannot be written, so training would be lost");
     }
-    if (store_delete(checkpoint->store, &keys, err) < 0)
+    if (store_delete(lineage->store, &keys, err) < 0)
         log_warn("nothing can be deleted from the store, so old generations will pile up: %s", err->text);
     return 0;
 }
 
-static int note_stranger(void *found, const struct store_entry *entry, struct err *err)
+static int note_other(void *found, const struct store_entry *entry, struct err *err)
 {
     if (key_data_number(entry->key) || key_manifest_number(entry->key) || survey_is_mark(entry->key) ||
         text_after(entry->key, SCRATCH_PREFIX))
@@ -64,7 +65,7 @@ bool survey_is_mark(const char *key)
 }
 
 struct orphans {
-    const struct checkpoint *checkpoint;
+    const struct lineage *lineage;
     struct strlist marks;
 };
 
@@ -77,21 +78,21 @@ static int note_orphan(void *context, const struct store_entry *entry, struct er
         return 0;
     auto_free char *mark = survey_mark_of(entry->key);
     bool surely_dead = text_ends_with(mark, PROBE_WRITER KEEP_SUFFIX) ||
-                       (number == 1 && lineage_is_ours(orphans->checkpoint, strchr(mark, '-') + 1));
+                       (number == 1 && lineage_is_ours(orphans->lineage, strchr(mark, '-') + 1));
     if (!surely_dead && !strlist_has(&orphans->marks, mark))
         strlist_add_owned(&orphans->marks, take_pointer(&mark));
     return 0;
 }
 
 /* Data without any manifest may be a first upload that died, or all that is left of a job whose commits/ was lost. */
-int survey_keep_orphans(struct checkpoint *checkpoint, struct err *err)
+int survey_keep_orphans(const struct lineage *lineage, struct err *err)
 {
     static const char note[] = "tfsup found this folder in a store without manifests, and does not prune it.\n";
-    struct orphans orphans = {.checkpoint = checkpoint};
-    int result = store_list(checkpoint->store, DATA_PREFIX, note_orphan, &orphans, err);
+    struct orphans orphans = {.lineage = lineage};
+    int result = store_list(lineage->store, DATA_PREFIX, note_orphan, &orphans, err);
     for (size_t i = 0; result == 0 && i < orphans.marks.count; i++) {
         const char *mark = orphans.marks.items[i];
-        if (store_create(checkpoint->store, mark, note, sizeof note - 1, err) == 0)
+        if (store_create(lineage->store, mark, note, sizeof note - 1, err) == 0)
             log_warn("the store has no manifest, but holds %.*s/: an upload that died, or files whose manifests were "
                      "deleted; they are neither restored nor pruned",
                      (int)(strlen(mark) - strlen(KEEP_SUFFIX)), mark);
@@ -102,13 +103,13 @@ int survey_keep_orphans(struct checkpoint *checkpoint, struct err *err)
     return result;
 }
 
-void survey_strangers(struct checkpoint *checkpoint)
+void survey_other_files(struct store *store)
 {
-    auto_free char *stranger = NULL;
+    auto_free char *other = NULL;
     struct err ignored;
-    store_list(checkpoint->store, "", note_stranger, (void *)&stranger, &ignored);
-    if (stranger)
+    store_list(store, "", note_other, (void *)&other, &ignored);
+    if (other)
         log_warn("the store has no generation, and its other files, such as %s, are not restored; to resume from "
                  "them, copy them to a directory and run `tfsup checkpoint push`",
-                 stranger);
+                 other);
 }

@@ -10,6 +10,7 @@
 
 #include "../directory/names.h"
 #include "tfsup/base/log.h"
+#include "tfsup/base/text.h"
 
 int placement_enter(int parent, const char *name)
 {
@@ -114,7 +115,7 @@ static struct phrase size_beneath(int dir, struct progress_meter *progress)
     return text_of_bytes(bytes);
 }
 
-void placement_report(const struct placement *placement, const char *dir, const char *what)
+void placement_report(const struct placement *placement, const char *what)
 {
     if (!placement->moved)
         return;
@@ -124,8 +125,9 @@ void placement_report(const struct placement *placement, const char *dir, const 
     fstatvfs(all, &disk);
     log_warn("moved aside %zu local files %s (%s), to %s/%s; " OWN_DIR
              "/aside now holds %s, which is yours to delete, and the disk has %s free",
-             placement->moved, what, size_beneath(placement->aside, progress).text, dir, placement->aside_path,
-             size_beneath(all, progress).text, text_of_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
+             placement->moved, what, size_beneath(placement->aside, progress).text, placement->workspace->dir,
+             placement->aside_path, size_beneath(all, progress).text,
+             text_of_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
 }
 
 static int clear_way(struct placement *placement, int parent, const char *path, bool for_directory, struct err *err)

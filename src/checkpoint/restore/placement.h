@@ -16,7 +16,7 @@ void placement_done(struct placement *placement);
 int placement_move_aside(struct placement *placement, const char *path, struct err *err);
 void placement_remove_empty_parents(const struct placement *placement, const char *path);
 /* Warns of what was moved, if anything, and of how much lies aside by now. `what` follows the word "files". */
-void placement_report(const struct placement *placement, const char *dir, const char *what);
+void placement_report(const struct placement *placement, const char *what);
 int placement_move_in(struct placement *placement, int from_dir, const char *from_name, const char *path,
                       struct err *err);
 

@@ -1,7 +1,6 @@
-/*
- * Makes the directory hold one generation. Nothing in it changes until every missing file is staged and verified; the
- * renames then run under a marker, which keeps a half-restored directory from being used.
- */
+#include "restore.h"
+
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../session.h"
+#include "../directory/names.h"
 #include "placement.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
@@ -19,11 +18,12 @@
 enum { SYNC_EACH_MAX = 64 };
 
 struct restore {
-    struct checkpoint *checkpoint;
+    struct store *store;
+    const struct strlist *exclude;
     const struct workspace *workspace;
     struct manifest manifest;
     struct manifest_file **missing;
-    size_t missing_count;
+    size_t missing_count, staged_count;
     uint64_t missing_bytes;
     struct strlist extra;   /* local files that the generation lacks */
     struct strlist written; /* local files that are open for writing */
@@ -83,7 +83,7 @@ static bool is_in_place(struct restore *restore, struct manifest_file *file, int
 
     if (!stamp_equal(&stamp, &known)) {
         uint32_t crc;
-        if (tree_checksum(fd, 0, file->size, &crc, &restore->checkpoint->progress) < 0 || crc != file->crc32c)
+        if (tree_checksum(fd, 0, file->size, &crc, restore->workspace->progress) < 0 || crc != file->crc32c)
             return false;
         if (growing)
             return true;
@@ -114,15 +114,14 @@ static int note_extra(void *context, const struct folder *folder, struct err *er
 static void note_closed(void *context, const char *path)
 {
     const struct restore *restore = context;
-    log_warn("%s/%s cannot be read by this user, and stays as it is", restore->checkpoint->config.dir, path);
+    log_warn("%s/%s cannot be read by this user, and stays as it is", restore->workspace->dir, path);
 }
 
 static int compare(struct restore *restore, struct err *err)
 {
-    struct checkpoint *checkpoint = restore->checkpoint;
     int64_t now_ns = workspace_now_ns(restore->workspace);
     local_state_load_stamps(restore->workspace, &restore->manifest);
-    tree_open_for_writing(checkpoint->config.dir, &restore->written);
+    tree_open_for_writing(restore->workspace->dir, &restore->written);
 
     restore->missing = mem_alloc(restore->manifest.count, sizeof(struct manifest_file *));
     for (size_t i = 0; i < restore->manifest.count; i++) {
@@ -131,10 +130,10 @@ static int compare(struct restore *restore, struct err *err)
             restore->missing[restore->missing_count++] = file;
             restore->missing_bytes += file->size;
         }
-        meter_tick(&checkpoint->progress);
+        meter_tick(restore->workspace->progress);
     }
-    struct walk walk = {.exclude = checkpoint->config.exclude,
-                        .progress = &checkpoint->progress,
+    struct walk walk = {.exclude = restore->exclude,
+                        .progress = restore->workspace->progress,
                         .visit = note_extra,
                         .on_closed = note_closed,
                         .context = restore};
@@ -163,6 +162,7 @@ static int close_staged(void *context, size_t index, int fd, bool whole, struct 
     bool failed = whole && restore->missing_count <= SYNC_EACH_MAX && fsync(fd) < 0;
     /* NFS reports a full disk only now. */
     failed |= close(fd) < 0 && whole;
+    restore->staged_count += whole && !failed;
     return failed ? err_sys(err, "write %s", restore->missing[index]->path) : 0;
 }
 
@@ -173,7 +173,7 @@ static int sync_many(const struct restore *restore, struct err *err)
     return 0;
 }
 
-static int download(struct restore *restore, struct store *store, struct err *err)
+static int download(struct restore *restore, struct err *err)
 {
     if ((restore->stage = placement_enter(restore->workspace->own, "stage")) < 0)
         return err_sys(err, "make " OWN_DIR "/stage");
@@ -191,9 +191,9 @@ static int download(struct restore *restore, struct store *store, struct err *er
                                       .open = open_staged,
                                       .close = close_staged,
                                       .context = restore};
-    meter_expect(&restore->checkpoint->progress, restore->missing_bytes);
-    int result = store_download(store, &transfer, err);
-    meter_expect(&restore->checkpoint->progress, 0);
+    meter_expect(restore->workspace->progress, restore->missing_bytes);
+    int result = store_download(restore->store, &transfer, err);
+    meter_expect(restore->workspace->progress, 0);
     return result < 0 ? -1 : sync_many(restore, err);
 }
 
@@ -202,7 +202,7 @@ static int move_files(struct restore *restore, struct placement *placement, stru
     for (size_t i = 0; i < restore->extra.count; i++) {
         if (placement_move_aside(placement, restore->extra.items[i], err) < 0)
             return -1;
-        meter_tick(&restore->checkpoint->progress);
+        meter_tick(restore->workspace->progress);
     }
     int64_t now_ns = workspace_now_ns(restore->workspace);
     for (size_t i = 0; i < restore->missing_count; i++) {
@@ -214,7 +214,7 @@ static int move_files(struct restore *restore, struct placement *placement, stru
             struct stamp stamp = stamp_of(&info);
             file->stamp = stamp_to_remember(&stamp, now_ns);
         }
-        meter_tick(&restore->checkpoint->progress);
+        meter_tick(restore->workspace->progress);
     }
     return sync_many(restore, err);
 }
@@ -228,7 +228,7 @@ static void drop_if_stored(struct restore *restore, const struct placement *plac
     auto_close int fd = stored ? tree_open_file(restore->workspace->root, path, &info) : -1;
     if (fd < 0 || (uint64_t)info.st_size != stored->size || stamp_of(&info).mtime_ns / 1000 != stored->mtime_us ||
         strlist_sorted_has(&restore->written, path) ||
-        tree_checksum(fd, 0, stored->size, &crc, &restore->checkpoint->progress) < 0 || crc != stored->crc32c)
+        tree_checksum(fd, 0, stored->size, &crc, restore->workspace->progress) < 0 || crc != stored->crc32c)
         return;
     auto_close int parent = tree_open_parent(restore->workspace->root, path);
     if (unlinkat(parent, name_of(path), 0) == 0)
@@ -245,7 +245,7 @@ static void drop_stored(struct restore *restore, const struct placement *placeme
     struct err ignored;
     local_state_load(restore->workspace, &state);
     if (!state.at.number || state.at.starting_point || target->starting_point || state.at.number >= target->number ||
-        history_load_exact(restore->checkpoint->store, &state.at, &earlier, &ignored) < 0)
+        history_load_exact(restore->store, &state.at, &earlier, &ignored) < 0)
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
         drop_if_stored(restore, placement, &earlier, restore->extra.items[i]);
@@ -257,6 +257,7 @@ static int swap_in(struct restore *restore, struct err *err)
 {
     auto_done(placement_done) struct placement placement = {
         .workspace = restore->workspace, .sync_each = restore->missing_count <= SYNC_EACH_MAX, .aside = -1};
+    assert(restore->staged_count >= restore->missing_count);
     for (size_t i = 0; i < restore->emptied.count; i++)
         placement_remove_empty_parents(&placement, restore->emptied.items[i]);
     if (!restore->missing_count && !restore->extra.count)
@@ -266,50 +267,7 @@ static int swap_in(struct restore *restore, struct err *err)
     drop_stored(restore, &placement);
     int result = move_files(restore, &placement, err);
     auto_free char *what = mem_format("that differ from generation %" PRIu64, restore->manifest.generation.number);
-    placement_report(&placement, restore->checkpoint->config.dir, what);
-    return result;
-}
-
-static int remember(struct restore *restore, struct err *err)
-{
-    struct checkpoint *checkpoint = restore->checkpoint;
-    const struct generation *generation = &restore->manifest.generation;
-    struct local_state state = {0};
-    local_state_load(restore->workspace, &state);
-    /* If a task that shares the directory came first, what it noted stands. */
-    if (!generation_equal(&state.at, generation))
-        state = (struct local_state){.at = *generation, .head = generation->starting_point ? 0 : generation->number};
-    state.of_leader |= checkpoint->leader;
-    state.overtook &= !checkpoint->leader;
-    if (!generation->starting_point && checkpoint->listed > generation->number)
-        state.head = checkpoint->listed;
-    if (local_state_save(restore->workspace, &state, &restore->manifest, err) < 0 ||
-        workspace_mark_half_restored(restore->workspace, false, err) < 0)
-        return -1;
-
-    checkpoint->state = state;
-    if (!generation->starting_point && generation->number > checkpoint->reached)
-        checkpoint->reached = generation->number;
-    checkpoint->attached = true;
-    checkpoint->keys_checked = restore->missing_count == restore->manifest.count;
-    checkpoint->committed_ms = checkpoint->held_since_ms = clock_now_ms();
-    manifest_move(&checkpoint->base, &restore->manifest);
-    return 0;
-}
-
-/* With no generation to put in its place, a torn file would still stop the trainer. */
-static int start_bare(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
-{
-    auto_done(placement_done) struct placement placement = {.workspace = workspace, .aside = -1};
-    auto_strlist struct strlist torn = {0};
-    enum holding holding;
-    if (lineage_check_reached(checkpoint, 0, err) < 0 || workspace_check_whole(workspace, err) < 0 ||
-        commit_preview(checkpoint, workspace, &holding, &torn, err) < 0)
-        return -1;
-    int result = 0;
-    for (size_t i = 0; i < torn.count && result == 0; i++)
-        result = placement_move_aside(&placement, torn.items[i], err);
-    placement_report(&placement, checkpoint->config.dir, "of an unfinished save");
+    placement_report(&placement, what);
     return result;
 }
 
@@ -328,23 +286,26 @@ static int load_manifest(struct store *store, const struct generation *generatio
     return err_hint(err, "give every task the same store; a directory store must be a volume that all of them mount");
 }
 
-int restore_directory(struct checkpoint *checkpoint, const struct workspace *workspace,
-                      const struct generation *generation, struct err *err)
+int restore_directory(const struct choice *choice, const struct workspace *workspace,
+                      const struct generation *generation, bool leader, struct err *err)
 {
-    if (!generation->number)
-        return start_bare(checkpoint, workspace, err);
-
+    assert(generation->number && workspace->lock >= 0);
     int64_t started_ms = clock_now_ms();
-    auto_done(restore_done) struct restore restore = {.checkpoint = checkpoint, .workspace = workspace, .stage = -1};
-    struct store *store = session_store(checkpoint, generation, err);
-    if (!store || load_manifest(store, generation, &restore.manifest, err) < 0)
+    struct lineage *lineage = choice->lineage;
+    auto_done(restore_done) struct restore restore = {.store = choice_store(choice, generation, err),
+                                                      .exclude = choice->config->exclude,
+                                                      .workspace = workspace,
+                                                      .stage = -1};
+    if (!restore.store || load_manifest(restore.store, generation, &restore.manifest, err) < 0)
         return -1;
-    if (compare(&restore, err) < 0 || download(&restore, store, err) < 0 || swap_in(&restore, err) < 0 ||
-        remember(&restore, err) < 0)
+    if (compare(&restore, err) < 0 || download(&restore, err) < 0 || swap_in(&restore, err) < 0 ||
+        lineage_note_restore(lineage, workspace, &restore.manifest, choice->listed, leader, err) < 0)
         return err_wrap(err, "restore generation %" PRIu64, generation->number);
+    assert(generation_equal(&lineage->state.at, generation) && generation_equal(&lineage->base.generation, generation));
+    lineage->keys_checked = restore.missing_count == lineage->base.count;
 
     log_info("restored generation %" PRIu64 "%s: fetched %zu of %zu files, %s, in %s", generation->number,
-             generation->starting_point ? " of the starting point" : "", restore.missing_count, checkpoint->base.count,
+             generation->starting_point ? " of the starting point" : "", restore.missing_count, lineage->base.count,
              text_of_bytes(restore.missing_bytes).text, duration_phrase(clock_now_ms() - started_ms).text);
     return 0;
 }

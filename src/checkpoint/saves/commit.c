@@ -1,11 +1,16 @@
-/* Makes a generation of the directory: data first, and last the manifest, which only one writer can create. */
+#include "commit.h"
+
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "../session.h"
+#include "../history/survey.h"
+#include "draft.h"
+#include "scan.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
+#include "upload.h"
 
 enum {
     LAST_TRIES = 3,
@@ -17,7 +22,8 @@ enum {
 };
 
 struct commit {
-    struct checkpoint *checkpoint;
+    struct committer *committer;
+    struct lineage *lineage;
     const struct workspace *workspace;
     enum commit_mode mode;
     int64_t started_ms;
@@ -37,33 +43,33 @@ static void commit_done(struct commit *commit)
 
 static bool has_time_to_settle(const struct commit *commit)
 {
-    return clock_now_ms() < commit->started_ms + commit->checkpoint->config.quiet_ms + SETTLE_MARGIN_MS;
+    return clock_now_ms() < commit->started_ms + commit->committer->config->quiet_ms + SETTLE_MARGIN_MS;
 }
 
 static int take_draft(struct commit *commit, struct err *err)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
+    struct committer *committer = commit->committer;
     commit_done(commit);
     /* Before `now_ns`: once patience is over, a file that was closed when the commit began must count as rested. */
     bool can_wait = has_time_to_settle(commit);
     commit->rules = (struct snapshot_rules){
-        .dir = checkpoint->config.dir,
-        .exclude = checkpoint->config.exclude,
-        .base = &checkpoint->base,
-        .warned = &checkpoint->warned,
-        .progress = &checkpoint->progress,
+        .dir = committer->config->dir,
+        .exclude = committer->config->exclude,
+        .base = &commit->lineage->base,
+        .warned = &committer->warned,
+        .progress = commit->workspace->progress,
         .now_ns = workspace_now_ns(commit->workspace),
-        .needs_model = checkpoint->starting_point && !checkpoint->state.head,
-        .interrupted = commit->mode == COMMIT_LAST ? checkpoint->trainer_killed : commit->mode != COMMIT_BY_HAND,
+        .needs_model = committer->config->url && committer->config->restore_from && !commit->lineage->state.head,
+        .interrupted = commit->mode == COMMIT_LAST ? committer->trainer_killed : commit->mode != COMMIT_BY_HAND,
         .live = commit->mode == COMMIT_LIVE,
-        .quiet_ms = checkpoint->config.quiet_ms,
+        .quiet_ms = committer->config->quiet_ms,
         .can_wait = can_wait,
-        .refused_often = checkpoint->refusals >= OFTEN_REFUSED,
-        .refused_long = checkpoint->refusals >= OFTEN_REFUSED &&
-                        commit->started_ms - checkpoint->refused_since_ms >=
-                            clock_earlier(LONG_REFUSED_MS, checkpoint->config.log_interval_ms),
+        .refused_often = committer->refusals >= OFTEN_REFUSED,
+        .refused_long = committer->refusals >= OFTEN_REFUSED &&
+                        commit->started_ms - committer->refused_since_ms >=
+                            clock_earlier(LONG_REFUSED_MS, committer->config->log_interval_ms),
     };
-    if (snapshot_take(&commit->snapshot, commit->workspace->root, &commit->rules, err) < 0)
+    if (scan_directory(&commit->snapshot, commit->workspace->root, &commit->rules, err) < 0)
         return -1;
     draft_manifest(&commit->snapshot, &commit->draft);
     return 0;
@@ -71,21 +77,9 @@ static int take_draft(struct commit *commit, struct err *err)
 
 static bool is_worth_making(const struct commit *commit)
 {
-    const struct checkpoint *checkpoint = commit->checkpoint;
     bool logs_wait = commit->mode == COMMIT_LIVE &&
-                     commit->started_ms - checkpoint->committed_ms < checkpoint->config.log_interval_ms;
-    return commit->draft.count && !manifest_same(&commit->draft, &checkpoint->base, logs_wait);
-}
-
-/* A full or read-only disk must not keep a checkpoint from the store. */
-static void note_in_directory(const struct commit *commit)
-{
-    struct err err;
-    commit->checkpoint->state.of_leader = true;
-    if (commit->workspace->own >= 0 &&
-        local_state_save(commit->workspace, &commit->checkpoint->state, &commit->checkpoint->base, &err) < 0)
-        log_write(err.kind == ERR_NOT_FOUND ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARN, "%s: %s",
-                  commit->checkpoint->config.dir, err.text);
+                     commit->started_ms - commit->committer->committed_ms < commit->committer->config->log_interval_ms;
+    return commit->draft.count && !manifest_same(&commit->draft, &commit->lineage->base, logs_wait);
 }
 
 static int conflict(uint64_t number, struct err *err)
@@ -97,55 +91,57 @@ static int conflict(uint64_t number, struct err *err)
 /* A successor's trainer was running when its predecessor's last commit came. A predecessor's was already stopping. */
 static bool may_overtake(const struct commit *commit)
 {
-    const struct checkpoint *checkpoint = commit->checkpoint;
-    if (commit->mode == COMMIT_BEFORE_RESTORE || checkpoint->state.overtook)
+    const struct lineage *lineage = commit->lineage;
+    if (commit->mode == COMMIT_BEFORE_RESTORE || lineage->state.overtook)
         return false;
-    if (!checkpoint->stopping_since_ms)
+    if (!commit->committer->stopping_since_ms)
         return commit->mode == COMMIT_LIVE;
-    return checkpoint->foreign_ms && checkpoint->foreign_ms < checkpoint->stopping_since_ms;
+    return lineage->foreign_ms && lineage->foreign_ms < commit->committer->stopping_since_ms;
 }
 
 /* The other writer may prune what we would share with it, so no key is reused. */
 static int overtake(struct commit *commit, uint64_t highest, struct err *err)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
     if (commit->mode != COMMIT_BY_HAND) {
         if (!may_overtake(commit))
             return conflict(highest, err);
         /* Logs alone would bury the other's work under the state that we started from. */
-        if (manifest_same(&commit->draft, &checkpoint->base, true))
+        if (manifest_same(&commit->draft, &commit->lineage->base, true))
             return commit->mode == COMMIT_LIVE ? snapshot_torn(err, "the store", "is ahead, and only logs are new here")
                                                : conflict(highest, err);
         log_warn("another writer has committed generation %" PRIu64 "; committing above it, this once", highest);
         commit->overtakes = true;
     }
-    manifest_done(&checkpoint->base);
+    manifest_done(&commit->lineage->base);
     return 0;
 }
 
 /* Returns 1 if the base has changed, so that the draft is out of date. */
 static int consult_store(struct commit *commit, uint64_t *highest, struct err *err)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
-    struct generation before = checkpoint->base.generation;
-    bool checked = checkpoint->keys_checked || !checkpoint->base.count;
-    enum lineage lineage;
-    if (lineage_find(checkpoint, commit->workspace, &lineage, highest, err) < 0)
+    struct lineage *lineage = commit->lineage;
+    struct generation before = lineage->base.generation;
+    bool checked = lineage->keys_checked || !lineage->base.count;
+    enum descent descent;
+    if (lineage_find(lineage, commit->workspace, &descent, highest, err) < 0)
         return -1;
-    if ((lineage == LINEAGE_FOREIGN && overtake(commit, *highest, err) < 0) || lineage_check_keys(checkpoint, err) < 0)
+    if ((descent == DESCENT_FOREIGN && overtake(commit, *highest, err) < 0) || lineage_check_keys(lineage, err) < 0)
         return -1;
-    return !checked || !generation_equal(&before, &checkpoint->base.generation);
+    return !checked || !generation_equal(&before, &lineage->base.generation);
 }
 
 static int create_manifest(struct commit *commit, struct err *err)
 {
-    struct store *store = commit->checkpoint->store;
+    struct store *store = commit->lineage->store;
     const struct generation *generation = &commit->draft.generation;
     auto_buf struct buf text = {0};
     uint64_t highest;
+    assert(commit->draft.count);
+    for (size_t i = 0; i < commit->draft.count; i++)
+        assert(*commit->draft.files[i].key);
     /* After a long upload our number may have been taken and pruned again, which creating it would not reveal. */
     if (manifest_print(&commit->draft, &text, err) < 0 || history_highest(store, &highest, err) < 0 ||
-        lineage_check_reached(commit->checkpoint, highest, err) < 0)
+        lineage_check_reached(commit->lineage, highest, err) < 0)
         return -1;
     if (highest < generation->number) {
         int64_t sent_ms = clock_now_ms();
@@ -183,7 +179,7 @@ static void discard_upload(const struct commit *commit, const struct generation 
         if (!entry->file.key || was_sent_for(entry, generation))
             strlist_add_owned(&keys, key_of_data(generation, entry->file.path));
     }
-    store_delete(commit->checkpoint->store, &keys, &ignored);
+    store_delete(commit->lineage->store, &keys, &ignored);
 }
 
 /* By the file system's clock, which need not be ours. */
@@ -211,7 +207,7 @@ static void report_commit(const struct commit *commit, const struct generation *
             bytes += commit->snapshot.entries[i].file.size;
         }
     }
-    const struct checkpoint_config *config = &commit->checkpoint->config;
+    const struct checkpoint_config *config = commit->committer->config;
     int64_t duration_ms = clock_now_ms() - commit->started_ms;
     log_info("committed generation %" PRIu64 ": sent %zu of %zu files, %s, in %s", generation->number, files,
              commit->draft.count, text_of_bytes(bytes).text, duration_phrase(duration_ms).text);
@@ -222,19 +218,18 @@ static void report_commit(const struct commit *commit, const struct generation *
 
 static int publish(struct commit *commit, uint64_t number, struct generation *made, struct err *err)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
+    struct committer *committer = commit->committer;
+    struct lineage *lineage = commit->lineage;
     struct generation generation = {.number = number};
+    assert(!commit->overtakes || !lineage->state.overtook);
     if (number > GENERATION_MAX)
         return err_set(err, "the store has used up its generation numbers");
-    snprintf(generation.writer, sizeof generation.writer, "%s%04x", checkpoint->run, checkpoint->failures);
-    if (number == 1 && survey_keep_orphans(checkpoint, err) < 0)
+    snprintf(generation.writer, sizeof generation.writer, "%s%04x", lineage->run, committer->failures);
+    if (number == 1 && survey_keep_orphans(lineage, err) < 0)
         return -1;
-    if (strcmp(checkpoint->state.committer, checkpoint->run) != 0)
-        text_copy(checkpoint->former, sizeof checkpoint->former, checkpoint->state.committer);
-    text_copy(checkpoint->state.committer, sizeof checkpoint->state.committer, checkpoint->run);
-    note_in_directory(commit);
+    lineage_begin_commit(lineage, commit->workspace);
 
-    int result = upload_snapshot(checkpoint, &commit->snapshot, &generation, err);
+    int result = upload_snapshot(lineage->store, &commit->snapshot, &generation, &committer->retention.swept, err);
     if (result == 0) {
         draft_manifest(&commit->snapshot, &commit->draft);
         generation.created_ms = clock_wall_ms();
@@ -243,35 +238,30 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
                                          : snapshot_torn(err, "every new file", "changed while it was read");
     }
     if (result < 0) {
-        checkpoint->failures++;
-        checkpoint->swept = false;
+        committer->failures++;
+        committer->retention.swept = false;
         if (err->kind == ERR_CHANGED || commit->raced)
             discard_upload(commit, &generation);
         return -1;
     }
 
     report_commit(commit, &generation);
-    manifest_move(&checkpoint->base, &commit->draft);
-    if (!checkpoint->state.at.starting_point && checkpoint->state.head > checkpoint->state.at.number) {
-        checkpoint->damaged_from = checkpoint->state.at.number + 1;
-        checkpoint->damaged_to = checkpoint->state.head;
+    if (lineage->state.head > lineage->state.at.number) {
+        committer->retention.damaged_from = lineage->state.at.number + 1;
+        committer->retention.damaged_to = lineage->state.head;
     }
-    checkpoint->state.at = *made = generation;
-    checkpoint->state.head = checkpoint->reached = number;
-    checkpoint->state.overtook |= commit->overtakes;
-    checkpoint->keys_checked = true;
-    checkpoint->committed_ms = clock_now_ms();
-    note_in_directory(commit);
+    committer->committed_ms = clock_now_ms();
+    lineage_note_commit(lineage, commit->workspace, &commit->draft, commit->overtakes);
+    *made = generation;
     return 0;
 }
 
 static int try_commit(struct commit *commit, struct generation *made, struct err *err)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
     uint64_t highest;
-    enum lineage lineage;
+    enum descent descent;
     commit->raced = commit->overtakes = false;
-    if (!checkpoint->attached && lineage_find(checkpoint, commit->workspace, &lineage, &highest, err) < 0)
+    if (!commit->lineage->known && lineage_find(commit->lineage, commit->workspace, &descent, &highest, err) < 0)
         return -1;
     if (take_draft(commit, err) < 0)
         return -1;
@@ -299,42 +289,41 @@ static int keep_trying(struct commit *commit, struct generation *made, struct er
 /* "Not now" is normal, but a long run of it means that work is not being saved. */
 static void note_delay(struct commit *commit, const struct err *refusal)
 {
-    struct checkpoint *checkpoint = commit->checkpoint;
+    struct committer *committer = commit->committer;
     const char *unsettled = NULL;
     for (size_t i = 0; i < commit->snapshot.count && !unsettled; i++)
         if (commit->snapshot.entries[i].unsettled)
             unsettled = commit->snapshot.entries[i].file.path;
 
     if (unsettled && !refusal)
-        snprintf(checkpoint->held, sizeof checkpoint->held, "./%s is not yet closed and quiet", unsettled);
+        snprintf(committer->held, sizeof committer->held, "./%s is not yet closed and quiet", unsettled);
     else
-        text_copy(checkpoint->held, sizeof checkpoint->held, refusal ? refusal->text : "");
-    if (!checkpoint->refusals)
-        checkpoint->refused_since_ms = commit->started_ms;
-    checkpoint->refusals = refusal ? checkpoint->refusals + 1 : 0;
+        text_copy(committer->held, sizeof committer->held, refusal ? refusal->text : "");
+    if (!committer->refusals)
+        committer->refused_since_ms = commit->started_ms;
+    committer->refusals = refusal ? committer->refusals + 1 : 0;
     if (refusal)
         log_debug("no commit now: %s", refusal->text);
     if (!refusal && !unsettled)
-        checkpoint->held_since_ms = commit->started_ms;
-    if (commit->started_ms - checkpoint->held_since_ms < WARN_HELD_MS)
+        committer->held_since_ms = commit->started_ms;
+    if (commit->started_ms - committer->held_since_ms < WARN_HELD_MS)
         return;
-    checkpoint->held_since_ms = commit->started_ms;
+    committer->held_since_ms = commit->started_ms;
     if (refusal)
         log_warn("the checkpoint directory cannot be committed, and could not for a long while: %s", refusal->text);
     else
         snapshot_warn(&commit->snapshot, unsettled, "is never closed and quiet, so it waits for the trainer's exit");
 }
 
-const char *checkpoint_held(const struct checkpoint *checkpoint)
-{
-    return checkpoint->held;
-}
-
-int commit_directory(struct checkpoint *checkpoint, const struct workspace *workspace, enum commit_mode mode,
+int commit_directory(struct committer *committer, const struct workspace *workspace, enum commit_mode mode,
                      struct generation *made, struct err *err)
 {
-    auto_done(commit_done) struct commit commit = {
-        .checkpoint = checkpoint, .workspace = workspace, .mode = mode, .started_ms = clock_now_ms()};
+    auto_done(commit_done) struct commit commit = {.committer = committer,
+                                                   .lineage = committer->lineage,
+                                                   .workspace = workspace,
+                                                   .mode = mode,
+                                                   .started_ms = clock_now_ms()};
+    assert(committer->config->url);
     *made = (struct generation){0};
     if (workspace_check_whole(workspace, err) < 0)
         return -1;
@@ -348,13 +337,13 @@ int commit_directory(struct checkpoint *checkpoint, const struct workspace *work
         result = 0;
     } else if (torn) {
         err_hint(err, "a save was cut short, and %s; give the trainer more time to stop",
-                 made->number             ? "the rest is committed"
-                 : checkpoint->state.head ? "the last generation stands"
-                                          : "the store is still empty");
+                 made->number                     ? "the rest is committed"
+                 : committer->lineage->state.head ? "the last generation stands"
+                                                  : "the store is still empty");
     }
 
     struct err failure;
-    if (made->number && prune_store(checkpoint, &failure) < 0)
+    if (made->number && retention_prune(&committer->retention, committer->lineage->store, made->number, &failure) < 0)
         log_warn("old generations were not pruned: %s", failure.text);
     if (result < 0 || !commit.snapshot.unreadable.count || mode == COMMIT_LIVE || mode == COMMIT_BEFORE_RESTORE)
         return result;
@@ -362,11 +351,11 @@ int commit_directory(struct checkpoint *checkpoint, const struct workspace *work
     return err_hint(err, "let the trainer's user read it, or keep it out of the checkpoint directory");
 }
 
-int commit_preview(struct checkpoint *checkpoint, const struct workspace *workspace, enum holding *holding,
+int commit_preview(struct committer *committer, const struct workspace *workspace, enum holding *holding,
                    struct strlist *left_out, struct err *err)
 {
     auto_done(commit_done) struct commit commit = {
-        .checkpoint = checkpoint, .workspace = workspace, .mode = COMMIT_BEFORE_RESTORE};
+        .committer = committer, .lineage = committer->lineage, .workspace = workspace, .mode = COMMIT_BEFORE_RESTORE};
     *holding = HOLDS_TORN;
     if (take_draft(&commit, err) < 0)
         return err->kind == ERR_CHANGED ? 0 : -1;
@@ -375,7 +364,7 @@ int commit_preview(struct checkpoint *checkpoint, const struct workspace *worksp
     *holding = HOLDS_NOTHING;
     for (size_t i = 0; i < commit.snapshot.count && *holding == HOLDS_NOTHING; i++)
         if (commit.snapshot.entries[i].kind != FILE_LOG)
-            *holding = manifest_same(&commit.draft, &checkpoint->base, true) ? HOLDS_BASE : HOLDS_WORK;
+            *holding = manifest_same(&commit.draft, &committer->lineage->base, true) ? HOLDS_BASE : HOLDS_WORK;
     if (*holding != HOLDS_WORK && commit.snapshot.left_out.count)
         *holding = HOLDS_TORN;
     return 0;

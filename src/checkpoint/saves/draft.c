@@ -1,8 +1,7 @@
-/* What a new generation holds: the snapshot's files, and what must be carried over from the last. */
+#include "draft.h"
+
 #include <ctype.h>
 #include <string.h>
-
-#include "../session.h"
 
 struct contents {
     bool model; /* a known kind of checkpoint */
@@ -10,13 +9,13 @@ struct contents {
     bool news;  /* state that the last generation lacks */
 };
 
-static struct contents survey(const struct manifest *manifest, const struct manifest *base)
+static struct contents contents_of(const struct manifest *manifest, const struct manifest *base)
 {
     struct contents contents = {0};
     for (size_t i = 0; i < manifest->count; i++) {
         const struct manifest_file *file = &manifest->files[i], *stored = manifest_find(base, file->path);
         enum file_kind kind = name_kind(file->path);
-        contents.model |= kind == FILE_MODEL || kind == FILE_TENSORS;
+        contents.model |= kind_is_checkpoint(kind);
         contents.state |= kind != FILE_LOG;
         contents.news |= kind != FILE_LOG && (!stored || !*file->key || strcmp(stored->key, file->key) != 0);
     }
@@ -30,7 +29,7 @@ static struct contents survey(const struct manifest *manifest, const struct mani
 static bool follows_deletions(const struct snapshot *snapshot, const struct manifest *draft)
 {
     const struct manifest *base = snapshot->rules->base;
-    struct contents before = survey(base, base), now = survey(draft, base);
+    struct contents before = contents_of(base, base), now = contents_of(draft, base);
     return !snapshot->cut && now.state && (now.model || !before.model) && (now.news || !snapshot->rules->live);
 }
 

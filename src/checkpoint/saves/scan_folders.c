@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "snapshot.h"
+#include "scan.h"
 
 struct saved {
     struct snapshot_entry *entry;
@@ -16,7 +16,7 @@ struct saved {
     const char *name; /* within the save */
 };
 
-size_t save_folder_length(const char *path, bool bare_numbers)
+size_t scan_folder_length(const char *path, bool bare_numbers)
 {
     static const char *const stems[] = {"", "checkpoint", "ckpt", "step", "global_step", "epoch", "iter"};
     size_t length = 0;
@@ -52,7 +52,7 @@ static size_t list_saved(struct snapshot *snapshot, int64_t quiet_ms, struct sav
     for (size_t n = 0; n < snapshot->count; n++) {
         struct snapshot_entry *entry = &snapshot->entries[n];
         const char *path = entry->file.path;
-        size_t length = save_folder_length(path, false), series = length - 1;
+        size_t length = scan_folder_length(path, false), series = length - 1;
         if (!length ||
             (snapshot_is_unsettled(snapshot, entry, quiet_ms) && !manifest_find(snapshot->rules->base, path)))
             continue;
@@ -91,7 +91,7 @@ static bool is_unfinished(const struct snapshot *snapshot, const struct saved *n
     return lacks && own == before;
 }
 
-void snapshot_check_saves(struct snapshot *snapshot, int64_t quiet_ms)
+void scan_folders(struct snapshot *snapshot, int64_t quiet_ms)
 {
     auto_free struct saved *list = mem_alloc(snapshot->count, sizeof *list);
     const struct saved *end = list + list_saved(snapshot, quiet_ms, list);

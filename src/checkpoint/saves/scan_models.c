@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../formats/whole.h"
-#include "snapshot.h"
+#include "../formats/formats.h"
+#include "scan.h"
 
 #define DIGITS "0123456789"
 enum { SHORT_QUIET_MS = 20 };
@@ -70,7 +70,7 @@ static bool is_numbered(const char *path)
 static size_t whole_save_length(const struct snapshot_entry *torn)
 {
     const char *path = torn->file.path;
-    return !is_numbered(path) || is_shard(path) ? save_folder_length(path, torn->file.size) : 0;
+    return !is_numbered(path) || is_shard(path) ? scan_folder_length(path, torn->file.size) : 0;
 }
 
 /* Whether a trainer would load both, as far as names tell. An empty file may be a stray, and needs a stronger sign. */
@@ -196,35 +196,12 @@ static int leave_out(struct snapshot *snapshot, struct name_index *index, struct
     return 0;
 }
 
-static void remove_left_out(struct snapshot *snapshot)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < snapshot->count; i++) {
-        struct snapshot_entry entry = snapshot->entries[i];
-        if (entry.left_out) {
-            strlist_add(&snapshot->left_out, entry.file.path);
-            continue;
-        }
-        snapshot->entries[i] = snapshot->entries[kept];
-        snapshot->entries[kept++] = entry;
-    }
-    snapshot_truncate(snapshot, kept);
-}
-
-static bool has_model(const struct snapshot *snapshot)
-{
-    for (size_t i = 0; i < snapshot->count; i++)
-        if (snapshot->entries[i].kind == FILE_MODEL || snapshot->entries[i].kind == FILE_TENSORS)
-            return true;
-    return false;
-}
-
 static int check_model(struct snapshot *snapshot, struct name_index *index, struct snapshot_entry *entry,
                        int64_t *quiet_ms, struct err *err)
 {
     const struct snapshot_rules *rules = snapshot->rules;
     auto_close int fd = snapshot_open(snapshot, entry, err);
-    enum wholeness whole = fd < 0 ? WHOLE_NO : whole_check(fd, entry->file.path, entry->file.size);
+    enum wholeness whole = fd < 0 ? WHOLE_NO : format_check(fd, entry->file.path, entry->file.size);
     if (fd < 0 && (err->kind != ERR_CHANGED || !rules->live))
         return -1;
 
@@ -241,7 +218,7 @@ static int check_model(struct snapshot *snapshot, struct name_index *index, stru
                                : snapshot_torn(err, entry->file.path, why);
 }
 
-int snapshot_check_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err)
+int scan_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err)
 {
     auto_done(name_index_done) struct name_index index = {0};
     for (size_t i = 0; i < snapshot->count; i++) {
@@ -250,10 +227,5 @@ int snapshot_check_models(struct snapshot *snapshot, int64_t *quiet_ms, struct e
             check_model(snapshot, &index, entry, quiet_ms, err) < 0)
             return -1;
     }
-    if (snapshot->rules->interrupted)
-        snapshot_check_saves(snapshot, *quiet_ms);
-    remove_left_out(snapshot);
-    if (snapshot->left_out.count && snapshot->rules->needs_model && !has_model(snapshot))
-        return snapshot_torn(err, snapshot->left_out.items[0], "is incomplete");
     return 0;
 }

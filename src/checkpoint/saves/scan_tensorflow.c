@@ -11,7 +11,7 @@
 
 #include "../formats/tf_index.h"
 #include "../formats/tf_state.h"
-#include "snapshot.h"
+#include "scan.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/fs.h"
@@ -39,7 +39,6 @@ static void bundles_done(struct bundles *bundles)
 /* An index with no shard beside it is some other program's file. */
 static void find_bundles(const struct folder *folder, struct bundles *bundles, struct strlist *taken)
 {
-    bundles->items = mem_alloc(folder->files.count, sizeof *bundles->items);
     for (size_t i = 0; i < folder->files.count; i++) {
         const char *name = folder->files.items[i];
         unsigned shards;
@@ -51,7 +50,7 @@ static void find_bundles(const struct folder *folder, struct bundles *bundles, s
         if (bundles->count && strcmp(bundles->items[bundles->count - 1].prefix, prefix) == 0)
             continue;
         strlist_add_owned(taken, mem_format("%s.index", prefix));
-        bundles->items[bundles->count++] = (struct bundle){take_pointer(&prefix), shards};
+        *ARRAY_ADD(bundles->items, bundles->count) = (struct bundle){take_pointer(&prefix), shards};
     }
 }
 
@@ -303,8 +302,7 @@ static bool has_state_file(const struct snapshot *snapshot, const struct folder 
     return true;
 }
 
-int snapshot_add_tensorflow(struct snapshot *snapshot, const struct folder *folder, struct strlist *taken,
-                            struct err *err)
+int scan_tensorflow(struct snapshot *snapshot, const struct folder *folder, struct strlist *taken, struct err *err)
 {
     auto_done(bundles_done) struct bundles bundles = {0};
     auto_done(tf_state_done) struct tf_state state = {0};

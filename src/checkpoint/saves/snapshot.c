@@ -11,6 +11,14 @@
 
 enum { PINS_MAX = 512, WARNINGS_MAX = 20 };
 
+void snapshot_init(struct snapshot *snapshot, int root, const struct snapshot_rules *rules)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    *snapshot = (struct snapshot){.rules = rules, .root = root};
+    snapshot->pins_left = files.rlim_cur / 4 < PINS_MAX ? (size_t)files.rlim_cur / 4 : PINS_MAX;
+}
+
 void snapshot_warn(const struct snapshot *snapshot, const char *path, const char *why)
 {
     struct strlist *warned = snapshot->rules->warned;
@@ -60,12 +68,8 @@ struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct fold
         err_sys(err, "open %s%s", folder->path, name);
         return NULL;
     }
-    if (snapshot->count == snapshot->capacity) {
-        snapshot->capacity = 2 * snapshot->capacity + 16;
-        snapshot->entries = mem_resize(snapshot->entries, snapshot->capacity, sizeof *snapshot->entries);
-    }
     struct stamp stamp = stamp_of(&info);
-    struct snapshot_entry *entry = &snapshot->entries[snapshot->count++];
+    struct snapshot_entry *entry = ARRAY_ADD(snapshot->entries, snapshot->count);
     *entry = (struct snapshot_entry){.kind = kind, .fd = fd};
     entry->file = (struct manifest_file){.path = mem_format("%s%s", folder->path, name),
                                          .size = stamp.size,
@@ -134,41 +138,6 @@ int snapshot_open(const struct snapshot *snapshot, const struct snapshot_entry *
     return take_fd(&fd);
 }
 
-static void note_unfit(void *snapshot, const char *path, const char *why)
-{
-    snapshot_warn(snapshot, path, why);
-}
-
-static void note_unreadable(void *context, const char *path)
-{
-    struct snapshot *snapshot = context;
-    strlist_add(&snapshot->unreadable, path);
-    snapshot_warn(snapshot, path, "cannot be read by this user");
-}
-
-static int add_folder(void *context, const struct folder *folder, struct err *err)
-{
-    struct snapshot *snapshot = context;
-    auto_strlist struct strlist taken = {0};
-    if (snapshot_add_tensorflow(snapshot, folder, &taken, err) < 0)
-        return -1;
-    strlist_sort(&taken);
-
-    for (size_t i = 0; i < folder->files.count; i++) {
-        const char *name = folder->files.items[i];
-        if (strlist_sorted_has(&taken, name))
-            continue;
-        errno = 0;
-        if (snapshot_add(snapshot, folder, name, name_kind(name), err) || err->kind == ERR_NOT_FOUND)
-            continue;
-        if (errno != EACCES)
-            return -1;
-        auto_free char *path = mem_format("%s%s", folder->path, name);
-        note_unreadable(snapshot, path);
-    }
-    return 0;
-}
-
 bool snapshot_has_rested(const struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms)
 {
     return snapshot->rules->now_ns - entry->file.stamp.ctime_ns >= quiet_ms * 1000000;
@@ -187,36 +156,4 @@ bool snapshot_is_unsettled(struct snapshot *snapshot, const struct snapshot_entr
 {
     return snapshot->rules->live && !entry->file.key && entry->kind == FILE_PLAIN &&
            (snapshot_is_open(snapshot, entry) || !snapshot_has_rested(snapshot, entry, quiet_ms));
-}
-
-static int check_settled(struct snapshot *snapshot, int64_t quiet_ms, struct err *err)
-{
-    for (size_t i = 0; i < snapshot->count; i++) {
-        struct snapshot_entry *entry = &snapshot->entries[i];
-        entry->unsettled = snapshot_is_unsettled(snapshot, entry, quiet_ms);
-        if (entry->unsettled && snapshot->rules->can_wait && !snapshot_is_open(snapshot, entry))
-            return snapshot_torn(err, entry->file.path, "is still being written");
-    }
-    return 0;
-}
-
-int snapshot_take(struct snapshot *snapshot, int root, const struct snapshot_rules *rules, struct err *err)
-{
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    *snapshot = (struct snapshot){.rules = rules, .root = root};
-    snapshot->pins_left = files.rlim_cur / 4 < PINS_MAX ? (size_t)files.rlim_cur / 4 : PINS_MAX;
-
-    struct walk walk = {.exclude = rules->exclude,
-                        .progress = rules->progress,
-                        .limited = true,
-                        .visit = add_folder,
-                        .on_unfit = note_unfit,
-                        .on_closed = note_unreadable,
-                        .context = snapshot};
-    int64_t quiet_ms = rules->quiet_ms;
-    if (tree_walk(root, &walk, err) < 0 || snapshot_check_models(snapshot, &quiet_ms, err) < 0)
-        return -1;
-    strlist_sort(&snapshot->unreadable);
-    return check_settled(snapshot, quiet_ms, err);
 }

@@ -1,4 +1,4 @@
-/* The files of a directory that together make a state which a trainer could resume from. */
+/* The files of a directory that together make a state which a trainer could resume from. scan.h picks them. */
 #pragma once
 
 #include "../directory/names.h"
@@ -37,8 +37,7 @@ struct snapshot {
     const struct snapshot_rules *rules;
     int root;
     struct snapshot_entry *entries;
-    size_t count, capacity;
-    size_t pins_left;
+    size_t count, pins_left;
     struct strlist unreadable; /* files, and directories with their slash */
     struct strlist left_out;   /* new model files that are not whole, and the rest of their sets */
     char *cut; /* the first that its writer did not finish; NULL for an empty stray, or while the trainer runs */
@@ -46,18 +45,13 @@ struct snapshot {
     bool written_known;
 };
 
-#define auto_snapshot auto_done(snapshot_done)
-
-/* ERR_CHANGED if a checkpoint is torn or being written, unless it can be left out. */
-int snapshot_take(struct snapshot *snapshot, int root, const struct snapshot_rules *rules, struct err *err);
+void snapshot_init(struct snapshot *snapshot, int root, const struct snapshot_rules *rules);
 void snapshot_done(struct snapshot *snapshot);
 
 /* A descriptor for the caller to close. ERR_CHANGED if the file is gone or is another by now. */
 int snapshot_open(const struct snapshot *snapshot, const struct snapshot_entry *entry, struct err *err);
 /* Whether `fd` still holds the bytes that it held when the snapshot was taken. */
 bool entry_is_intact(const struct snapshot_entry *entry, int fd);
-
-/* The rest is for the files that build a snapshot. */
 
 /* Adds an entry, which the next call may move. ERR_NOT_FOUND if the file is gone. */
 struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name,
@@ -70,12 +64,3 @@ bool snapshot_has_rested(const struct snapshot *snapshot, const struct snapshot_
 bool snapshot_is_open(struct snapshot *snapshot, const struct snapshot_entry *entry);
 /* Whether a live commit must do without these bytes of a plain file. */
 bool snapshot_is_unsettled(struct snapshot *snapshot, const struct snapshot_entry *entry, int64_t quiet_ms);
-/* Sets `quiet_ms` to what the other files need: those saved along with a model must not be left behind by it. */
-int snapshot_check_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err);
-/* The length of "checkpoint-500/", or of "500/": a directory that holds one save. 0 if the path is in none. */
-size_t save_folder_length(const char *path, bool bare_numbers);
-/* Marks as left out each newest such directory that has only some of its predecessor's files. */
-void snapshot_check_saves(struct snapshot *snapshot, int64_t quiet_ms);
-/* Adds the folder's TensorFlow checkpoints, and lists in `taken` each name that it has decided on. */
-int snapshot_add_tensorflow(struct snapshot *snapshot, const struct folder *folder, struct strlist *taken,
-                            struct err *err);

@@ -1,7 +1,4 @@
-/* Sends a snapshot's new files, and notices those that change under it. */
-#include <stdlib.h>
-
-#include "../session.h"
+#include "upload.h"
 
 struct upload {
     struct snapshot *snapshot;
@@ -11,14 +8,9 @@ struct upload {
     const struct snapshot_entry *torn;
 };
 
-static bool is_essential(const struct snapshot_entry *entry)
-{
-    return entry->kind == FILE_MODEL || entry->kind == FILE_TENSORS;
-}
-
 static void note_changed(struct upload *upload, struct snapshot_entry *entry)
 {
-    if (is_essential(entry)) {
+    if (kind_is_checkpoint(entry->kind)) {
         upload->torn = entry;
         return;
     }
@@ -84,15 +76,15 @@ static void drop_changed(struct upload *upload, size_t count)
 }
 
 /* Returns 1 if the transfer broke off over a file that the commit can do without. */
-static int send_files(struct checkpoint *checkpoint, struct snapshot *snapshot, const struct generation *generation,
-                      bool essential, struct err *err)
+static int send_files(struct store *store, struct snapshot *snapshot, const struct generation *generation,
+                      bool checkpoints, bool *swept, struct err *err)
 {
     auto_free struct store_file *files = mem_alloc(snapshot->count, sizeof *files);
     auto_free struct snapshot_entry **entries = mem_alloc(snapshot->count, sizeof(struct snapshot_entry *));
     auto_strlist struct strlist keys = {0};
     for (size_t i = 0; i < snapshot->count; i++) {
         struct snapshot_entry *entry = &snapshot->entries[i];
-        if (entry->file.key || entry->unsettled || is_essential(entry) != essential)
+        if (entry->file.key || entry->unsettled || kind_is_checkpoint(entry->kind) != checkpoints)
             continue;
         char *key = key_of_data(generation, entry->file.path);
         entries[keys.count] = entry;
@@ -105,8 +97,8 @@ static int send_files(struct checkpoint *checkpoint, struct snapshot *snapshot, 
     struct upload upload = {.snapshot = snapshot, .files = files, .entries = entries};
     struct store_transfer transfer = {
         .files = files, .count = keys.count, .open = open_entry, .close = close_entry, .context = &upload};
-    int result = store_upload(checkpoint->store, &transfer, err);
-    checkpoint->swept &= !upload.dropped;
+    int result = store_upload(store, &transfer, err);
+    *swept &= !upload.dropped;
     if (upload.torn)
         return snapshot_torn(err, upload.torn->file.path, "changed while it was read");
     if (result == 0)
@@ -117,7 +109,7 @@ static int send_files(struct checkpoint *checkpoint, struct snapshot *snapshot, 
     return 1;
 }
 
-int upload_snapshot(struct checkpoint *checkpoint, struct snapshot *snapshot, const struct generation *generation,
+int upload_snapshot(struct store *store, struct snapshot *snapshot, const struct generation *generation, bool *swept,
                     struct err *err)
 {
     uint64_t bytes = 0;
@@ -127,12 +119,12 @@ int upload_snapshot(struct checkpoint *checkpoint, struct snapshot *snapshot, co
 
     /* Checkpoints go on their own, so that no other file can make us send them twice. */
     int result;
-    meter_expect(&checkpoint->progress, bytes);
+    meter_expect(snapshot->rules->progress, bytes);
     do
-        result = send_files(checkpoint, snapshot, generation, false, err);
+        result = send_files(store, snapshot, generation, false, swept, err);
     while (result > 0);
     if (result == 0)
-        result = send_files(checkpoint, snapshot, generation, true, err);
-    meter_expect(&checkpoint->progress, 0);
+        result = send_files(store, snapshot, generation, true, swept, err);
+    meter_expect(snapshot->rules->progress, 0);
     return result;
 }

@@ -1,13 +1,36 @@
-/* A store's generations as a table or as JSON. */
-#include <cjson/cJSON.h>
+/* Lists a store's generations: to a visitor, as a table or as JSON. */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "commands.h"
+#include "session.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/checkpoint.h"
+#include "tfsup/base/log.h"
+#include "tfsup/json.h"
 
 #define ROW "%10s  %-20s  %7s  %6s  %10s  %s\n"
+
+int checkpoint_list(struct checkpoint *checkpoint,
+                    void (*visit)(void *context, const struct generation_summary *summary), void *context,
+                    struct err *err)
+{
+    struct store *store = checkpoint->lineage.store;
+    auto_history struct history history = {0};
+    if (history_list(store, &history, err) < 0)
+        return -1;
+    for (size_t i = 0; i < history.count; i++) {
+        auto_manifest struct manifest manifest = {0};
+        bool usable = history_load(store, history.numbers[i], &manifest, err) == 0;
+        if (!usable && err->kind != ERR_DAMAGED && !manifest.too_new)
+            return -1;
+        if (!usable && history_was_pruned(store, history.numbers[i]))
+            continue;
+        struct generation_summary summary = {manifest.generation, manifest.count, manifest_bytes(&manifest),
+                                             usable ? NULL : err->text};
+        summary.generation.number = history.numbers[i];
+        visit(context, &summary);
+    }
+    return 0;
+}
 
 /* A problem quotes the manifest, which anyone who can write to the store may have made. */
 static char *printable(const char *text)
@@ -64,24 +87,19 @@ static void add_object(void *context, const struct generation_summary *summary)
     cJSON_AddItemToArray(context, object);
 }
 
-static int describe_as_json(struct checkpoint *checkpoint, const char *url, struct buf *out, struct err *err)
+int checkpoint_describe(struct checkpoint *checkpoint, bool as_json, struct buf *out, struct err *err)
 {
-    cJSON *root = cJSON_CreateObject();
-    add_text(root, "url", url);
-    int result = checkpoint_list(checkpoint, add_object, cJSON_AddArrayToObject(root, "generations"), err);
-    auto_free char *text = cJSON_Print(root);
-    buf_format(out, "%s\n", text);
-    cJSON_Delete(root);
-    return result;
-}
-
-int describe_generations(struct checkpoint *checkpoint, const struct options *options, struct buf *out, struct err *err)
-{
-    if (options->json)
-        return describe_as_json(checkpoint, options->operands.url, out, err);
+    if (as_json) {
+        auto_json cJSON *root = cJSON_CreateObject();
+        add_text(root, "url", checkpoint->config.url);
+        int result = checkpoint_list(checkpoint, add_object, cJSON_AddArrayToObject(root, "generations"), err);
+        auto_free char *text = cJSON_Print(root);
+        buf_format(out, "%s\n", text);
+        return result;
+    }
     if (checkpoint_list(checkpoint, add_row, out, err) < 0)
         return -1;
     if (!out->length)
-        log_info("%s holds no generation", options->operands.url);
+        log_info("%s holds no generation", checkpoint->config.url);
     return 0;
 }

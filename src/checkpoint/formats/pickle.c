@@ -1,44 +1,15 @@
-/* Pickles, NumPy arrays and PyTorch's first format. They can be shown to be cut short, but not to be finished. */
-#include <stdlib.h>
+/* Pickles and PyTorch's first format. They can be shown to be cut short, but not to be finished. */
 #include <string.h>
 
-#include "../directory/tree.h"
-#include "little_endian.h"
-#include "tfsup/base/text.h"
-#include "whole.h"
+#include "formats.h"
 
 #define TORCH_MAGIC "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
-enum { NPY_HEADER_MAX = 65536, TORCH_PICKLES = 5, TORCH_HEAD_MAX = 8 << 20, TORCH_GUESSES_MAX = 64 };
+enum { TORCH_PICKLES = 5, TORCH_HEAD_MAX = 8 << 20, TORCH_GUESSES_MAX = 64 };
 
-static enum wholeness check_last_byte(int fd, uint64_t size)
+enum wholeness pickle_check_end(int fd, uint64_t size)
 {
     char last = 0;
     return tree_read(fd, size - 1, &last, 1) == 0 && last == '.' ? WHOLE_UNKNOWN : WHOLE_NO;
-}
-
-/* The header is Python text, like {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), } */
-enum wholeness whole_check_npy(int fd, uint64_t size)
-{
-    unsigned char head[12];
-    if (tree_read(fd, 0, head, sizeof head) < 0)
-        return WHOLE_NO;
-    uint64_t start = head[6] == 1 ? 10 : 12, length = little_endian(head + 8, (unsigned)start - 8);
-    if (length > NPY_HEADER_MAX)
-        return WHOLE_UNKNOWN;
-    auto_free char *header = mem_alloc((size_t)length + 1, 1);
-    if (tree_read(fd, start, header, (size_t)length) < 0)
-        return WHOLE_NO;
-
-    const char *type = text_after(header, "{'descr': '");
-    char *at = strstr(header, "'shape': (");
-    if (!type || !at || !type[0] || !type[1])
-        return WHOLE_UNKNOWN;
-    if (type[1] == 'O')
-        return check_last_byte(fd, size);
-    double bytes = (double)strtoull(type + 2, NULL, 10) * (type[1] == 'U' ? 4 : 1);
-    for (at = strchr(at, '(') + 1; *at >= '0' && *at <= '9'; at += strspn(at, "L, "))
-        bytes *= (double)strtoull(at, &at, 10);
-    return bytes > (double)(size - start - length) ? WHOLE_NO : WHOLE_UNKNOWN;
 }
 
 struct pickles {
@@ -147,7 +118,7 @@ static enum wholeness check_torch(int fd, uint64_t size)
     return check_storages(fd, size, &in);
 }
 
-enum wholeness whole_check_pickle(int fd, uint64_t size)
+enum wholeness pickle_check(int fd, uint64_t size)
 {
     unsigned char head[sizeof TORCH_MAGIC - 1];
     if (tree_read(fd, 0, head, sizeof head) < 0 || memcmp(head + 2, &TORCH_MAGIC[2], sizeof head - 2) != 0) {
@@ -155,7 +126,7 @@ enum wholeness whole_check_pickle(int fd, uint64_t size)
         unsigned char framed[sizeof head - 2];
         bool torch =
             tree_read(fd, 11, framed, sizeof framed) == 0 && memcmp(framed, &TORCH_MAGIC[2], sizeof framed) == 0;
-        return torch ? WHOLE_UNKNOWN : check_last_byte(fd, size);
+        return torch ? WHOLE_UNKNOWN : pickle_check_end(fd, size);
     }
     return check_torch(fd, size);
 }

@@ -1,0 +1,34 @@
+/*
+ * Where a directory stands in the store's history. It is kept in DIR/.tfsup/state, with the stamps of the files.
+ *
+ *   at is none             nothing was restored or committed here; head is 0
+ *   at is a starting point restored from another store, and not committed since; head is 0
+ *   at.number == head      restored from, or committed as, what was then the newest generation
+ *   at.number <  head      restored after a fallback: the generations above `at`, up to head, are damaged
+ *
+ * The file is replaced whole. It is only a note, since trainers delete their directory and disks fill up: a commit
+ * goes on without it, and one that is damaged counts as none. It never names a generation before the store has that.
+ */
+#pragma once
+
+#include "../directory/workspace.h"
+#include "manifest.h"
+
+struct local_state {
+    struct generation at; /* what it last matched */
+    uint64_t head;        /* the newest generation of the job's own store then */
+    char committer[16];   /* the run whose next commit comes from here, should it die before it can say so */
+    bool of_leader;       /* a leader commits from it */
+    bool overtook;        /* this attempt's one commit above another writer is spent */
+};
+
+/* The state of a directory that holds just this generation. */
+struct local_state local_state_at(const struct generation *generation);
+/* Leaves `state` as it is if there is none, or none that can be read. */
+void local_state_load(const struct workspace *workspace, struct local_state *state);
+/* When it was last saved, by the file system's clock; 0 if there is none. */
+int64_t local_state_saved_ns(const struct workspace *workspace);
+/* Gives the manifest's files their stamps, if the saved state is about that generation. */
+void local_state_load_stamps(const struct workspace *workspace, struct manifest *manifest);
+int local_state_save(const struct workspace *workspace, const struct local_state *state, const struct manifest *stamps,
+                     struct err *err);

@@ -1,0 +1,13 @@
+/* Drops old generations. Manifests go before their data, so a kill leaves spare objects and no broken generation. */
+#pragma once
+
+#include "history.h"
+
+struct retention {
+    unsigned keep;
+    bool swept;                        /* no dead upload is known to be left */
+    uint64_t damaged_from, damaged_to; /* generations that a fallback passed */
+};
+
+/* `newest` is the generation that we have just committed. */
+int retention_prune(struct retention *retention, struct store *store, uint64_t newest, struct err *err);

@@ -1,0 +1,112 @@
+#include "choice.h"
+
+#include <inttypes.h>
+
+#include "tfsup/base/log.h"
+
+/* How often to start over because a running leader pruned what we were reading. */
+enum { RESTARTS_MAX = 5 };
+
+bool choice_passes_over(const struct err *err)
+{
+    if (err->kind == ERR_DAMAGED)
+        log_warn("passing over a damaged generation: %s", err->text);
+    return err->kind == ERR_DAMAGED;
+}
+
+static int pick(struct store *store, const struct history *history, uint64_t below, struct generation *chosen,
+                struct err *err)
+{
+    for (size_t i = history->count; i--;) {
+        auto_manifest struct manifest manifest = {0};
+        if (below && history->numbers[i] >= below)
+            continue;
+        if (history_load(store, history->numbers[i], &manifest, err) == 0) {
+            *chosen = manifest.generation;
+            return 0;
+        }
+        if (!choice_passes_over(err))
+            return -1;
+    }
+    err_set(err, "every generation in the store is damaged");
+    return err_hint(err, "repair the store, or use a new checkpoint URL to start from zero");
+}
+
+/*
+ * A number leaves nothing to fall back on, and a starting point that is missing is never a start from zero. Errors say
+ * which store they mean only where the job has two.
+ */
+static int pick_starting_point(struct choice *choice, uint64_t below, struct generation *chosen, struct err *err)
+{
+    auto_history struct history history = {0};
+    auto_manifest struct manifest manifest = {0};
+    uint64_t number = choice->starting_number;
+    if (number && below)
+        return choice->starting_point ? err_set(err, "generation %" PRIu64 " is damaged", number)
+                                      : err_set(err, "the generation that --restore-from names is damaged");
+    if (!choice->starting_point)
+        return history_find(choice->lineage->store, number, chosen, err);
+    if (!number) {
+        if (history_list(choice->starting_point, &history, err) < 0)
+            return -1;
+        return history.count ? pick(choice->starting_point, &history, below, chosen, err)
+                             : err_set(err, "it holds no generation");
+    }
+    if (history_load(choice->starting_point, number, &manifest, err) < 0) {
+        err->kind = ERR_OTHER;
+        return -1;
+    }
+    *chosen = manifest.generation;
+    return 0;
+}
+
+/* Whether a writer has gone on since the choice began, so that what looked damaged may only have been pruned. */
+static bool is_outrun(const struct choice *choice, const struct history *history, uint64_t failed)
+{
+    if (choice->listed)
+        return history->highest > choice->listed;
+    /* Another process began the choice, and was killed in its restore. */
+    return history->highest > failed && !history_has(history, failed);
+}
+
+/* Leaves `chosen` empty if the store is. */
+static int pick_newest(struct choice *choice, uint64_t below, struct generation *chosen, struct err *err)
+{
+    auto_history struct history history = {0};
+    if (history_list(choice->lineage->store, &history, err) < 0 ||
+        lineage_check_reached(choice->lineage, history.highest, err) < 0)
+        return -1;
+    if (!below)
+        choice->restarts = 0;
+    else if (is_outrun(choice, &history, below) && choice->restarts++ < RESTARTS_MAX)
+        below = 0;
+    if (!below || !choice->listed)
+        choice->listed = history.highest;
+    if (!below && !history.count)
+        log_info("the store holds no generation yet, so %s",
+                 choice->starting_point ? "the starting point is used" : "nothing is restored");
+    if (history.count || (below && !choice->starting_point))
+        return pick(choice->lineage->store, &history, below, chosen, err);
+    return 0;
+}
+
+int choice_make(struct choice *choice, uint64_t below, struct generation *chosen, struct err *err)
+{
+    if ((choice->config->url || !choice->starting_number) && pick_newest(choice, below, chosen, err) < 0)
+        return -1;
+    if (chosen->number || !choice->config->restore_from)
+        return 0;
+    if (pick_starting_point(choice, below, chosen, err) < 0)
+        return choice->starting_point ? err_wrap(err, "the starting point") : -1;
+    chosen->starting_point = choice->starting_point;
+    return 0;
+}
+
+struct store *choice_store(const struct choice *choice, const struct generation *generation, struct err *err)
+{
+    if (generation->starting_point && !choice->starting_point) {
+        err_set(err, "the leader restores from a starting point, and this task has none");
+        err_hint(err, "give every task the same checkpoint options");
+    }
+    return generation->starting_point ? choice->starting_point : choice->lineage->store;
+}

@@ -1,0 +1,22 @@
+/* Which generation to restore: the newest sound one of the job's store, or else the starting point. */
+#pragma once
+
+#include "../history/lineage.h"
+#include "tfsup/checkpoint.h"
+
+/* For a job without a store of its own, the starting point's takes that place in the lineage, and is only read. */
+struct choice {
+    const struct checkpoint_config *config;
+    struct lineage *lineage;
+    struct store *starting_point; /* NULL unless the job has both */
+    uint64_t starting_number;     /* 0: its newest sound generation */
+    uint64_t listed;              /* the highest generation when the choice began */
+    unsigned restarts;            /* of that choice, because a writer went on meanwhile */
+};
+
+/* Picks below `below`, or with 0 begins a choice. Leaves `chosen` empty if there is nothing to restore. */
+int choice_make(struct choice *choice, uint64_t below, struct generation *chosen, struct err *err);
+/* Whether an older generation is worth a try after this failure. If so, it tells the log. */
+bool choice_passes_over(const struct err *err);
+/* The store that holds this generation; NULL if this task has none such. */
+struct store *choice_store(const struct choice *choice, const struct generation *generation, struct err *err);
