@@ -14,11 +14,17 @@ enum { FIELD_NAME = 0, FIELD_ID = 2, FIELD_GID = 3, FIELD_MEMBERS = 3, FIELD_HOM
 
 /* Walks over a file. The fields point into `line`, and those that the line lacks are empty. */
 struct reader {
-    const struct buf *file;
-    size_t offset, line_number;
+    const char *rest, *line_end;
+    size_t line_number;
     struct buf line;
     const char *fields[FIELD_COUNT];
 };
+
+/* A carriage return ends lines only in a file without line feeds: in any other it may be part of a user's full name. */
+static struct reader reader_of(const struct buf *file)
+{
+    return (struct reader){.rest = buf_text(file), .line_end = strchr(buf_text(file), '\n') ? "\n" : "\r"};
+}
 
 static void reader_done(struct reader *reader)
 {
@@ -35,17 +41,13 @@ static char *trim(char *text)
 
 static bool reader_next(struct reader *reader)
 {
-    while (reader->offset < reader->file->length) {
-        const char *start = reader->file->data + reader->offset;
-        size_t left = reader->file->length - reader->offset;
-        const char *end = memchr(start, '\n', left);
-        size_t length = end ? (size_t)(end - start) : left;
-
-        reader->offset += length + 1;
-        reader->line_number++;
+    while (*reader->rest) {
+        size_t length = strcspn(reader->rest, reader->line_end);
         buf_clear(&reader->line);
-        buf_add(&reader->line, start, length);
-        buf_add_char(&reader->line, '\n');
+        buf_add(&reader->line, reader->rest, length);
+        reader->rest += length + (reader->rest[length] != '\0');
+        reader->line_number++;
+
         char *rest = reader->line.data;
         for (size_t i = 0; i < FIELD_COUNT; i++)
             reader->fields[i] = rest ? trim(strsep(&rest, ":")) : "";
@@ -116,7 +118,7 @@ void userdb_done(struct userdb *userdb)
 
 struct user userdb_user_of(const struct userdb *userdb, uid_t uid)
 {
-    auto_done(reader_done) struct reader reader = {.file = &userdb->passwd};
+    auto_done(reader_done) struct reader reader = reader_of(&userdb->passwd);
     while (reader_next(&reader)) {
         struct user user;
         if (parse_id(reader.fields[FIELD_ID], &user.uid) && user.uid == uid && parse_user(&reader, &user))
@@ -127,7 +129,7 @@ struct user userdb_user_of(const struct userdb *userdb, uid_t uid)
 
 int userdb_resolve_group(const struct userdb *userdb, const char *text, gid_t *gid, struct err *err)
 {
-    auto_done(reader_done) struct reader reader = {.file = &userdb->group};
+    auto_done(reader_done) struct reader reader = reader_of(&userdb->group);
     if (parse_id(text, gid))
         return 0;
     if (!find_name(&reader, text))
@@ -137,7 +139,7 @@ int userdb_resolve_group(const struct userdb *userdb, const char *text, gid_t *g
 
 int userdb_resolve_user(const struct userdb *userdb, const char *text, struct user *user, struct err *err)
 {
-    auto_done(reader_done) struct reader reader = {.file = &userdb->passwd};
+    auto_done(reader_done) struct reader reader = reader_of(&userdb->passwd);
     const char *colon = strchrnul(text, ':');
     auto_free char *name = mem_strndup(text, (size_t)(colon - text));
     uid_t uid;
@@ -153,7 +155,7 @@ int userdb_resolve_user(const struct userdb *userdb, const char *text, struct us
 
 void userdb_add_groups_of(const struct userdb *userdb, const char *name, struct gids *gids)
 {
-    auto_done(reader_done) struct reader reader = {.file = &userdb->group};
+    auto_done(reader_done) struct reader reader = reader_of(&userdb->group);
     while (reader_next(&reader)) {
         auto_strlist struct strlist members = {0};
         gid_t gid;

@@ -143,6 +143,13 @@ def test_account_files_saved_on_windows(box, workdir, encoding):
     assert box.variables("--user", "alice")[0] == "/home/alice"
 
 
+def test_a_carriage_return_ends_lines_only_where_no_line_feed_does(box, workdir):
+    (workdir / "passwd").write_bytes(b"bob:x:1001:100:\ralice:x:0:0\nalice:x:1000:100::/home/alice\n")
+    (workdir / "group").write_bytes(b"video:x:44:bob\rdata:x:200:alice\r")
+    status = box.status("--user", "alice")
+    assert (ids(status), groups(status)) == ((1000, 100), [100, 200])
+
+
 def test_an_account_file_that_is_not_text_is_refused(box, workdir):
     (workdir / "group").write_bytes("data:x:200:alice\n".encode("utf-16-le"))
     box.assert_refused("--user", "alice", cause="--user: /etc/group: it is not text")
