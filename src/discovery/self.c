@@ -1,5 +1,6 @@
 #include "self.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "machine.h"
@@ -327,6 +328,7 @@ static enum discovery_result settle(struct look *look, const struct task *self, 
 
 enum discovery_result self_find(struct look *look, struct err *err)
 {
+    assert(look->cluster.tasks);
     const struct task *named = named_task(look), *suggested = NULL;
     if (!named && suggest_task(look, &suggested, err) < 0)
         return DISCOVERY_FAILED;

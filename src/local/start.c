@@ -75,7 +75,7 @@ static int place_tasks(struct job *job, struct err *err)
 {
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         for (uint32_t index = 0; (int)index < job->config->counts[role]; index++) {
-            uint16_t port;
+            uint16_t port = 0;
             int reservation = reserve_port(&port, err);
             if (reservation < 0)
                 return -1;
