@@ -41,5 +41,7 @@ struct digest_text digest_of_crc64(uint64_t crc);
 
 /* Of at most 48 bytes. */
 struct digest_text digest_base64(const void *bytes, unsigned length);
+/* Adds the form that URLs and JSON Web Tokens use, which has no padding. */
+void digest_add_base64url(struct buf *out, const void *bytes, size_t length);
 /* Adds the bytes to `out`. False unless the text is padded base64 and nothing else. */
 bool digest_from_base64(const char *text, struct buf *out);

@@ -40,7 +40,10 @@ enum http_verdict {
 
 /* A request through all its attempts. Embed it first in a larger struct to give the callbacks their context. */
 struct http_call {
-    /* Fills in the request before each attempt, so that signatures are fresh. `url` and `headers` arrive empty. */
+    /*
+     * Fills in the request before each attempt, so that signatures are fresh. `url` and `headers` arrive empty. If it
+     * is NULL, every attempt sends those two as the caller set them.
+     */
     int (*prepare)(struct http_call *call, struct err *err);
     /* Supplies the body in order, and may start again from 0. NULL sends `body`. */
     int (*read)(struct http_call *call, void *bytes, size_t length, uint64_t offset, struct err *err);
@@ -62,12 +65,14 @@ struct http_call {
 
     char dialled[48]; /* the IP address of the last attempt's server or proxy; empty if it had none */
     int status;
-    struct strlist reply_headers;
     struct buf reply;
 
     bool failed; /* once http_wait() has returned it */
     struct err err;
-    struct http_job *job; /* the client's */
+
+    /* The client's own. */
+    struct http_exchange *exchange;
+    void *easy; /* libcurl's handle of the last attempt, which holds the reply's headers */
 };
 
 /* The call must stay in place until it is done. */
@@ -76,41 +81,34 @@ void http_start(struct http_client *client, struct http_call *call);
 struct http_call *http_wait(struct http_client *client);
 /* Starts a call and waits for it, on a client that has no other. */
 int http_run(struct http_client *client, struct http_call *call, struct err *err);
+/* The same on a client of its own, so it may be made from another call's `prepare`. */
+int http_run_alone(const struct http_config *config, struct http_call *call, struct err *err);
 /* Cancels the call if it still runs, and frees what it holds. */
 void http_call_done(struct http_call *call);
 
-/* One small request on a client of its own, so it may be made from another call's `prepare`. */
-struct http_question {
-    struct http_config config;
-    const char *method; /* NULL means GET */
-    const char *url;
-    const char *const *headers; /* ends with NULL; may be NULL */
-    const char *body;           /* may be NULL */
-    bool once;                  /* a failure that may pass is not tried again */
-};
-
-/*
- * Fails if no reply came, or none but those that mean "not now". Any other status is the caller's to judge, in
- * `answer`, which needs http_call_done() whatever the result. A reply may hold 1 MiB.
- */
-int http_ask(const struct http_question *question, struct http_call *answer, struct err *err);
-
-/* For a call's `prepare`. */
 void http_add_header(struct http_call *call, const char *name, const char *value);
 /* A `judge` that leaves every reply to the caller. */
 enum http_verdict http_accept_any(struct http_call *call, struct err *err);
-/* The value of a header of the reply, or NULL. */
+/* A `judge` that leaves every reply to the caller, but for those that mean "not now". */
+enum http_verdict http_accept_lasting(struct http_call *call, struct err *err);
+/* The value of a header of the reply, or NULL. It holds until the next header of this call is looked up. */
 const char *http_reply_header(const struct http_call *call, const char *name);
+/* The same for a header that may come several times, counted from 0. */
+const char *http_reply_header_at(const struct http_call *call, const char *name, size_t index);
 /* What Content-Length says, or 0. */
 uint64_t http_reply_length(const struct http_call *call);
+/* The server's wall clock, if the reply shows it. */
+bool http_reply_date(const struct http_call *call, int64_t *wall_ms);
 /* Whether a status means "not now" on any server. */
 bool http_status_may_pass(int status);
 
 /* Percent-encodes all but letters, digits, "-._~" and the characters in `keep`. */
 void http_encode(struct buf *out, const char *text, const char *keep);
+/* Adds to a query or a form. A NULL value gives the name alone. */
+void http_add_parameter(struct buf *query, const char *name, const char *value);
 /* Decodes a form's value in place: "+" is a space. False for a bad escape or a NUL. */
 bool http_decode(char *text);
-/* Reads a Date header, to milliseconds on the wall clock. */
+/* Reads a date as headers write it, to milliseconds on the wall clock. */
 bool http_parse_date(const char *text, int64_t *wall_ms);
 
 /* Whether it starts with http:// or https://. */
@@ -128,3 +126,25 @@ struct http_endpoint {
 /* Refuses a user name, a query and other schemes than http and https, without repeating the text. */
 int http_endpoint_parse(const char *text, struct http_endpoint *endpoint, struct err *err);
 void http_endpoint_done(struct http_endpoint *endpoint);
+
+/* A small XML reply as a tree of elements. Attributes are dropped. */
+struct xml {
+    char *name;
+    struct buf text;
+    struct xml *parent, *first_child, *last_child, *next;
+};
+
+/* NULL unless the bytes are one whole document, with no DTD and of modest depth. White space may lead. */
+struct xml *xml_parse(const char *bytes, size_t length);
+void xml_free(struct xml *root);
+
+/* These three take NULL for an element. */
+bool xml_is(const struct xml *element, const char *name);
+const struct xml *xml_child(const struct xml *element, const char *name);
+/* The text of the first child of that name; "" if there is none. */
+const char *xml_text(const struct xml *element, const char *name);
+
+/* Whether XML can carry the text unchanged. */
+bool xml_can_hold(const char *text);
+/* Adds <name>text</name>. */
+void xml_add_element(struct buf *out, const char *name, const char *text);

@@ -84,16 +84,15 @@ static enum http_verdict judge(struct http_call *call, struct err *err)
 
 int web_download(const struct code_config *config, const struct store_sink *sink, struct err *err)
 {
-    struct http_client *client = http_client_new(&(struct http_config){
-        .patience_ms = PATIENCE_MS, .on_activity = config->on_activity, .context = config->context});
+    const struct http_config http = {
+        .patience_ms = PATIENCE_MS, .on_activity = config->on_activity, .context = config->context};
     struct download download = {
         .call = {.method = "GET", .prepare = prepare, .write = write_body, .judge = judge},
         .sink = sink,
         .url = mem_strdup(config->url),
     };
-    int result = http_run(client, &download.call, err);
+    int result = http_run_alone(&http, &download.call, err);
     http_call_done(&download.call);
     mem_free_at(&download.url);
-    http_client_free(client);
     return result;
 }

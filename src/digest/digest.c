@@ -48,6 +48,14 @@ struct digest_text digest_base64(const void *bytes, unsigned length)
     return result;
 }
 
+void digest_add_base64url(struct buf *out, const void *bytes, size_t length)
+{
+    auto_free char *text = mem_alloc(length / 3 + 2, 4);
+    EVP_EncodeBlock((unsigned char *)text, bytes, (int)length);
+    for (const char *at = text; *at && *at != '='; at++)
+        buf_add_char(out, (char)(*at == '+' ? '-' : *at == '/' ? '_' : *at));
+}
+
 bool digest_from_base64(const char *text, struct buf *out)
 {
     size_t digits = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/");

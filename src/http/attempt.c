@@ -6,7 +6,7 @@
 
 #include <openssl/ssl.h>
 
-#include "job.h"
+#include "client.h"
 #include "tfsup/base/net.h"
 #include "tfsup/base/text.h"
 
@@ -20,10 +20,10 @@ static bool succeeded(const struct http_call *call)
     return call->status / 100 == 2;
 }
 
-static void note_movement(struct http_job *job, uint64_t position, uint64_t *most, bool payload)
+static void note_movement(struct http_exchange *exchange, uint64_t position, uint64_t *most, bool payload)
 {
-    struct http_client *client = job->client;
-    job->moved_ms = client->now_ms;
+    struct http_client *client = exchange->client;
+    exchange->moved_ms = client->now_ms;
     if (position <= *most)
         return;
     if (payload && client->config.on_activity)
@@ -34,56 +34,52 @@ static void note_movement(struct http_job *job, uint64_t position, uint64_t *mos
 
 static size_t on_read(char *bytes, size_t size, size_t count, void *context)
 {
-    struct http_job *job = context;
-    struct http_call *call = job->call;
-    uint64_t left = call->body_length - job->sent;
+    struct http_exchange *exchange = context;
+    struct http_call *call = exchange->call;
+    uint64_t left = call->body_length - exchange->sent;
     size_t length = left < size * count ? left : size * count;
 
     if (!length)
         return 0;
     if (!call->read) {
-        memcpy(bytes, (const char *)call->body + job->sent, length);
-    } else if (call->read(call, bytes, length, job->sent, &call->err) < 0) {
-        job->failed_locally = true;
+        memcpy(bytes, (const char *)call->body + exchange->sent, length);
+    } else if (call->read(call, bytes, length, exchange->sent, &call->err) < 0) {
+        exchange->failed_locally = true;
         return CURL_READFUNC_ABORT;
     }
-    job->sent += length;
-    note_movement(job, job->sent, &job->most_sent, call->read);
+    exchange->sent += length;
+    note_movement(exchange, exchange->sent, &exchange->most_sent, call->read);
     return length;
 }
 
 /* libcurl starts the body again when a kept connection turns out to be closed. */
-static int on_seek(void *context, curl_off_t offset, int origin)
+static int on_seek(void *context, curl_off_t offset, int whence)
 {
-    struct http_job *job = context;
-    if (offset || origin != SEEK_SET)
+    struct http_exchange *exchange = context;
+    if (offset || whence != SEEK_SET)
         return CURL_SEEKFUNC_FAIL;
-    job->sent = 0;
+    exchange->sent = 0;
     return CURL_SEEKFUNC_OK;
 }
 
+/* libcurl keeps the headers. The status must be known before the body comes, and a header is a sign of life. */
 static size_t on_header(char *line, size_t size, size_t count, void *context)
 {
-    struct http_job *job = context;
-    size_t length = size * count;
+    struct http_exchange *exchange = context;
     long status = 0;
+    (void)line;
 
-    curl_easy_getinfo(job->easy, CURLINFO_RESPONSE_CODE, &status);
-    if (status != job->call->status)
-        strlist_done(&job->call->reply_headers);
-    job->call->status = (int)status;
-    while (length && strchr(" \t\r\n", line[length - 1]))
-        length--;
-    strlist_add_owned(&job->call->reply_headers, mem_strndup(line, length));
-    job->moved_ms = job->client->now_ms;
+    curl_easy_getinfo(exchange->call->easy, CURLINFO_RESPONSE_CODE, &status);
+    exchange->call->status = (int)status;
+    exchange->moved_ms = exchange->client->now_ms;
     return size * count;
 }
 
-static int take_body(struct http_job *job, const char *bytes, size_t length)
+static int take_body(struct http_exchange *exchange, const char *bytes, size_t length)
 {
-    struct http_call *call = job->call;
+    struct http_call *call = exchange->call;
     if (call->write)
-        return call->write(call, bytes, length, job->received, &call->err);
+        return call->write(call, bytes, length, exchange->received, &call->err);
     if (call->reply.length + length > call->max_reply)
         return err_set(&call->err, "the reply is larger than the limit of %s", text_of_bytes(call->max_reply).text);
     buf_add(&call->reply, bytes, length);
@@ -92,27 +88,27 @@ static int take_body(struct http_job *job, const char *bytes, size_t length)
 
 static size_t on_write(char *bytes, size_t size, size_t count, void *context)
 {
-    struct http_job *job = context;
-    struct http_call *call = job->call;
+    struct http_exchange *exchange = context;
+    struct http_call *call = exchange->call;
     size_t length = size * count;
 
     if (!succeeded(call)) {
         buf_add(&call->reply, bytes, length);
         return call->reply.length < ERROR_REPLY_BYTES ? length : CURL_WRITEFUNC_ERROR;
     }
-    if (take_body(job, bytes, length) < 0) {
-        job->failed_locally = true;
+    if (take_body(exchange, bytes, length) < 0) {
+        exchange->failed_locally = true;
         return CURL_WRITEFUNC_ERROR;
     }
-    job->received += length;
-    note_movement(job, call->resumed_at + job->received, &job->most_received, call->write);
+    exchange->received += length;
+    note_movement(exchange, call->resumed_at + exchange->received, &exchange->most_received, call->write);
     return length;
 }
 
 /* libcurl tells only of addresses that it has reached. */
 static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *to)
 {
-    struct http_call *call = ((struct http_job *)context)->call;
+    struct http_call *call = ((struct http_exchange *)context)->call;
     (void)purpose;
     text_copy(call->dialled, sizeof call->dialled, address_endpoint(&to->addr).host);
 
@@ -125,116 +121,124 @@ static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_
 
 static CURLcode on_tls(CURL *easy, void *tls, void *context)
 {
-    struct http_job *job = context;
-    struct http_client *client = job->client;
+    struct http_exchange *exchange = context;
+    struct http_client *client = exchange->client;
     (void)easy;
 
-    if (trust_load(&client->trust, client->config.ca_variable, client->config.ca_file, &job->call->err) < 0) {
-        job->failed_locally = true;
+    if (trust_load(&client->trust, client->config.ca_variable, client->config.ca_file, &exchange->call->err) < 0) {
+        exchange->failed_locally = true;
         return CURLE_SSL_CACERT_BADFILE;
     }
     SSL_CTX_set1_cert_store(tls, client->trust.store);
     return CURLE_OK;
 }
 
-static void set_callbacks(struct http_job *job)
+static void set_callbacks(CURL *easy, struct http_exchange *exchange)
 {
     static const CURLoption contexts[] = {CURLOPT_PRIVATE,       CURLOPT_READDATA,  CURLOPT_SEEKDATA,
                                           CURLOPT_HEADERDATA,    CURLOPT_WRITEDATA, CURLOPT_SSL_CTX_DATA,
                                           CURLOPT_OPENSOCKETDATA};
     for (size_t i = 0; i < COUNT_OF(contexts); i++)
-        curl_easy_setopt(job->easy, contexts[i], job);
-    curl_easy_setopt(job->easy, CURLOPT_READFUNCTION, on_read);
-    curl_easy_setopt(job->easy, CURLOPT_SEEKFUNCTION, on_seek);
-    curl_easy_setopt(job->easy, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(job->easy, CURLOPT_WRITEFUNCTION, on_write);
-    curl_easy_setopt(job->easy, CURLOPT_OPENSOCKETFUNCTION, on_socket);
-    curl_easy_setopt(job->easy, CURLOPT_SSL_CTX_FUNCTION, on_tls);
-    curl_easy_setopt(job->easy, CURLOPT_ERRORBUFFER, job->detail);
+        curl_easy_setopt(easy, contexts[i], exchange);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_read);
+    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_seek);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_write);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_socket);
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->detail);
 }
 
-static int set_headers(struct http_job *job, struct err *err)
+static int set_headers(struct http_exchange *exchange, struct err *err)
 {
-    struct http_call *call = job->call;
+    const struct http_call *call = exchange->call;
     /* A server that refuses a large body may hang up before we can read why, so a later attempt asks first. */
-    bool ask_first = job->failures && call->body_length >= LARGE_BODY_BYTES;
-    strlist_add(&call->headers, ask_first ? "Expect: 100-continue" : "Expect:");
+    const char *expect =
+        exchange->failures && call->body_length >= LARGE_BODY_BYTES ? "Expect: 100-continue" : "Expect:";
 
-    for (size_t i = 0; i < call->headers.count; i++) {
-        const char *header = call->headers.items[i];
-        struct curl_slist *longer = strpbrk(header, "\r\n") ? NULL : curl_slist_append(job->headers, header);
+    for (size_t i = 0; i <= call->headers.count; i++) {
+        const char *header = i < call->headers.count ? call->headers.items[i] : expect;
+        struct curl_slist *longer = strpbrk(header, "\r\n") ? NULL : curl_slist_append(exchange->headers, header);
         if (!longer)
             return err_set(err, "the header %.*s holds a line break", (int)strcspn(header, ":"), header);
-        job->headers = longer;
+        exchange->headers = longer;
     }
-    curl_easy_setopt(job->easy, CURLOPT_HTTPHEADER, job->headers);
+    curl_easy_setopt(call->easy, CURLOPT_HTTPHEADER, exchange->headers);
     return 0;
 }
 
-static void set_request(struct http_job *job)
+static void set_request(struct http_exchange *exchange)
 {
-    const struct http_call *call = job->call;
-    curl_easy_setopt(job->easy, CURLOPT_URL, buf_text(&call->url));
-    curl_easy_setopt(job->easy, CURLOPT_CUSTOMREQUEST, call->method);
-    curl_easy_setopt(job->easy, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(job->easy, CURLOPT_USERAGENT, "tfsup");
-    curl_easy_setopt(job->easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(job->easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(job->easy, CURLOPT_BUFFERSIZE, BUFFER_BYTES);
-    curl_easy_setopt(job->easy, CURLOPT_UPLOAD_BUFFERSIZE, BUFFER_BYTES);
-    if (job->client->config.direct)
-        curl_easy_setopt(job->easy, CURLOPT_PROXY, "");
+    const struct http_call *call = exchange->call;
+    curl_easy_setopt(call->easy, CURLOPT_URL, buf_text(&call->url));
+    curl_easy_setopt(call->easy, CURLOPT_CUSTOMREQUEST, call->method);
+    curl_easy_setopt(call->easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(call->easy, CURLOPT_USERAGENT, "tfsup");
+    curl_easy_setopt(call->easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(call->easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(call->easy, CURLOPT_BUFFERSIZE, BUFFER_BYTES);
+    curl_easy_setopt(call->easy, CURLOPT_UPLOAD_BUFFERSIZE, BUFFER_BYTES);
+    if (exchange->client->config.direct)
+        curl_easy_setopt(call->easy, CURLOPT_PROXY, "");
     if (strcmp(call->method, "HEAD") == 0)
-        curl_easy_setopt(job->easy, CURLOPT_NOBODY, 1L);
+        curl_easy_setopt(call->easy, CURLOPT_NOBODY, 1L);
     if (strcmp(call->method, "PUT") == 0 || strcmp(call->method, "POST") == 0) {
-        curl_easy_setopt(job->easy, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(job->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->body_length);
+        curl_easy_setopt(call->easy, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(call->easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->body_length);
     }
 }
 
-static void note_host(struct http_job *job)
+static void note_host(struct http_exchange *exchange)
 {
-    const char *url = buf_text(&job->call->url), *slashes = strstr(url, "://");
+    const char *url = buf_text(&exchange->call->url), *slashes = strstr(url, "://");
     const char *host = slashes ? slashes + 3 : "", *end = host + strcspn(host, "/?#");
     const char *password_end = memrchr(host, '@', (size_t)(end - host));
     if (password_end)
         host = password_end + 1;
-    snprintf(job->host, sizeof job->host, "%.*s", (int)(end - host), host);
+    snprintf(exchange->host, sizeof exchange->host, "%.*s", (int)(end - host), host);
 }
 
-int attempt_start(struct http_job *job, struct err *err)
+int attempt_start(struct http_exchange *exchange, struct err *err)
 {
-    struct http_call *call = job->call;
-    buf_clear(&call->url);
+    struct http_call *call = exchange->call;
+    curl_easy_cleanup(take_pointer(&call->easy));
     buf_clear(&call->reply);
-    strlist_done(&call->headers);
-    strlist_done(&call->reply_headers);
     call->status = 0;
-    if (call->prepare(call, err) < 0)
-        return -1;
+    if (call->prepare) {
+        buf_clear(&call->url);
+        strlist_done(&call->headers);
+        if (call->prepare(call, err) < 0)
+            return -1;
+    }
 
-    job->sent = job->received = 0;
-    job->moved_ms = job->client->now_ms;
-    job->longest_silence_ms = 0;
-    job->detail[0] = '\0';
-    note_host(job);
+    exchange->sent = exchange->received = 0;
+    exchange->moved_ms = exchange->client->now_ms;
+    exchange->longest_silence_ms = 0;
+    exchange->detail[0] = '\0';
+    note_host(exchange);
     *call->dialled = '\0';
-    job->easy = curl_easy_init();
-    if (!job->easy)
+    call->easy = curl_easy_init();
+    if (!call->easy)
         return err_set(err, "libcurl could not start a request");
-    set_callbacks(job);
-    set_request(job);
-    if (set_headers(job, err) < 0)
+    set_callbacks(call->easy, exchange);
+    set_request(exchange);
+    if (set_headers(exchange, err) < 0)
         return -1;
-    CURLMcode added = curl_multi_add_handle(job->client->multi, job->easy);
-    return added == CURLM_OK ? 0 : err_set(err, "libcurl could not start a request: %s", curl_multi_strerror(added));
+    CURLMcode added = curl_multi_add_handle(exchange->client->multi, call->easy);
+    exchange->added = added == CURLM_OK;
+    return exchange->added ? 0 : err_set(err, "libcurl could not start a request: %s", curl_multi_strerror(added));
 }
 
-void attempt_stop(struct http_job *job)
+/* The handle stays with the call, so it must forget what points into the exchange. */
+void attempt_stop(struct http_exchange *exchange)
 {
-    if (job->easy) {
-        curl_multi_remove_handle(job->client->multi, job->easy);
-        curl_easy_cleanup(take_pointer(&job->easy));
+    CURL *easy = exchange->call->easy;
+    if (exchange->added)
+        curl_multi_remove_handle(exchange->client->multi, easy);
+    exchange->added = false;
+    if (easy) {
+        curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, NULL);
+        curl_easy_setopt(easy, CURLOPT_HTTPHEADER, NULL);
     }
-    curl_slist_free_all(take_pointer(&job->headers));
+    curl_slist_free_all(take_pointer(&exchange->headers));
 }

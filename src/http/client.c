@@ -1,9 +1,19 @@
-/* Runs calls side by side, and decides when to try again and when to give up. */
+/*
+ * Runs calls side by side, and decides when to try again and when to give up. A started call is in one of three states:
+ *
+ *   WAITING  for its next attempt. It runs once that is due, or ends when the patience is spent.
+ *   RUNNING  an attempt. Its verdict, a stall or the patience ends the call or makes it wait again.
+ *   ENDED    until http_wait() returns it, and the client forgets it.
+ *
+ * A call has an exchange exactly while it is in its client's list, and it is there once. libcurl works on it exactly
+ * while it is RUNNING. Nothing follows ENDED.
+ */
+#include <assert.h>
 #include <stdlib.h>
 
 #include <openssl/crypto.h>
 
-#include "job.h"
+#include "client.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -27,6 +37,7 @@ void http_client_free(struct http_client *client)
 {
     if (!client)
         return;
+    assert(!client->exchanges);
     if (client->multi)
         curl_multi_cleanup(client->multi);
     trust_done(&client->trust);
@@ -55,134 +66,133 @@ static void tick(struct http_client *client)
 
 void http_start(struct http_client *client, struct http_call *call)
 {
-    struct http_job **end = &client->jobs;
+    struct http_exchange **end = &client->exchanges;
+    assert(!call->exchange);
     while (*end)
         end = &(*end)->next;
     tick(client);
-    *end = call->job = mem_alloc(1, sizeof **end);
-    **end = (struct http_job){.client = client, .call = call, .started_ms = client->now_ms};
+    *end = call->exchange = mem_alloc(1, sizeof **end);
+    **end = (struct http_exchange){.client = client, .call = call, .started_ms = client->now_ms};
 }
 
-static void forget(struct http_job *job)
+static void forget(struct http_exchange *exchange)
 {
-    struct http_job **link = &job->client->jobs;
-    while (*link != job)
+    struct http_exchange **link = &exchange->client->exchanges;
+    while (*link != exchange)
         link = &(*link)->next;
-    *link = job->next;
-    attempt_stop(job);
-    job->call->job = NULL;
-    free(job);
+    *link = exchange->next;
+    attempt_stop(exchange);
+    exchange->call->exchange = NULL;
+    free(exchange);
 }
 
 void http_call_done(struct http_call *call)
 {
-    if (call->job)
-        forget(call->job);
+    if (call->exchange)
+        forget(call->exchange);
     buf_done(&call->url);
     buf_done(&call->reply);
     strlist_done(&call->headers);
-    strlist_done(&call->reply_headers);
+    curl_easy_cleanup(take_pointer(&call->easy));
 }
 
-static int64_t patience_of(const struct http_job *job)
+static int64_t patience_of(const struct http_exchange *exchange)
 {
-    return job->call->patience_ms ? job->call->patience_ms : job->client->config.patience_ms;
+    return exchange->call->patience_ms ? exchange->call->patience_ms : exchange->client->config.patience_ms;
 }
 
-static int64_t time_without_progress(const struct http_job *job)
+static int64_t time_without_progress(const struct http_exchange *exchange)
 {
-    const struct http_client *client = job->client;
-    return client->now_ms - (client->progress_ms > job->started_ms ? client->progress_ms : job->started_ms);
+    const struct http_client *client = exchange->client;
+    return client->now_ms - (client->progress_ms > exchange->started_ms ? client->progress_ms : exchange->started_ms);
 }
 
 /*
  * Short at first, since a fresh connection usually cures a stall. Then doubled, in case the server is just slow; and
  * what it proves to need holds for later calls, or each would be sent twice to a server that is already behind.
  */
-static int64_t stall_limit(const struct http_job *job)
+static int64_t stall_limit(const struct http_exchange *exchange)
 {
-    int64_t first_ms = clock_earlier(FIRST_STALL_MS, patience_of(job) / 4), longest_ms = patience_of(job) / 2;
-    int64_t learned_ms = job->call->slow ? longest_ms : clock_earlier(2 * job->client->usual_silence_ms, longest_ms);
+    int64_t first_ms = clock_earlier(FIRST_STALL_MS, patience_of(exchange) / 4), longest_ms = patience_of(exchange) / 2;
+    int64_t learned_ms =
+        exchange->call->slow ? longest_ms : clock_earlier(2 * exchange->client->usual_silence_ms, longest_ms);
     if (learned_ms > first_ms)
         first_ms = learned_ms;
-    return first_ms << clock_earlier(job->stalls, 8);
+    return first_ms << clock_earlier(exchange->stalls, 8);
 }
 
-static void end(struct http_job *job, bool failed)
+static void back_off(struct http_exchange *exchange)
 {
-    job->state = JOB_ENDED;
-    job->call->failed = failed;
-}
+    struct http_client *client = exchange->client;
+    int64_t longest_ms = clock_earlier(LONGEST_BACK_OFF_MS, patience_of(exchange) / 8 + 1);
+    int64_t delay_ms = clock_earlier((int64_t)FIRST_BACK_OFF_MS << clock_earlier(exchange->failures++, 8), longest_ms);
+    exchange->due_ms = client->now_ms + delay_ms - arc4random_uniform((uint32_t)delay_ms / 2 + 1);
 
-static void back_off(struct http_job *job)
-{
-    struct http_client *client = job->client;
-    int64_t longest_ms = clock_earlier(LONGEST_BACK_OFF_MS, patience_of(job) / 8 + 1);
-    int64_t delay_ms = clock_earlier((int64_t)FIRST_BACK_OFF_MS << clock_earlier(job->failures++, 8), longest_ms);
-    job->due_ms = client->now_ms + delay_ms - arc4random_uniform((uint32_t)delay_ms / 2 + 1);
-
-    if (client->config.quiet || client->now_ms - job->started_ms < QUIET_MS ||
+    if (client->config.quiet || client->now_ms - exchange->started_ms < QUIET_MS ||
         client->now_ms < client->next_warning_ms) {
-        log_debug("%s; trying again", job->call->err.text);
+        log_debug("%s; trying again", exchange->call->err.text);
         return;
     }
     client->next_warning_ms = client->now_ms + WARNING_INTERVAL_MS;
-    log_warn("%s; trying again for up to %s", job->call->err.text,
-             duration_phrase(patience_of(job) - time_without_progress(job)).text);
+    log_warn("%s; trying again for up to %s", exchange->call->err.text,
+             duration_phrase(patience_of(exchange) - time_without_progress(exchange)).text);
 }
 
-static void settle(struct http_job *job, enum http_verdict verdict)
+static void settle(struct http_exchange *exchange, enum http_verdict verdict)
 {
-    attempt_stop(job);
-    job->state = JOB_WAITING;
-    switch (verdict == HTTP_RETRY && job->call->once ? HTTP_FAIL : verdict) {
+    assert(exchange->state != EXCHANGE_ENDED);
+    if (verdict == HTTP_RETRY && exchange->call->once)
+        verdict = HTTP_FAIL;
+    attempt_stop(exchange);
+    exchange->state = verdict == HTTP_DONE || verdict == HTTP_FAIL ? EXCHANGE_ENDED : EXCHANGE_WAITING;
+    exchange->call->failed = verdict == HTTP_FAIL;
+    switch (verdict) {
     case HTTP_DONE:
-        job->client->progress_ms = job->client->now_ms;
-        if (!job->call->slow && job->longest_silence_ms > job->client->usual_silence_ms)
-            job->client->usual_silence_ms = job->longest_silence_ms;
-        end(job, false);
+        exchange->client->progress_ms = exchange->client->now_ms;
+        if (!exchange->call->slow && exchange->longest_silence_ms > exchange->client->usual_silence_ms)
+            exchange->client->usual_silence_ms = exchange->longest_silence_ms;
         break;
     case HTTP_FAIL:
-        end(job, true);
         break;
     case HTTP_RETRY:
-        back_off(job);
+        back_off(exchange);
         break;
     case HTTP_AGAIN:
-        job->due_ms = 0;
+        exchange->due_ms = 0;
         break;
     }
 }
 
-static void check_deadlines(struct http_job *job)
+static void check_deadlines(struct http_exchange *exchange)
 {
-    struct err *err = &job->call->err;
-    int64_t silent_ms = job->client->now_ms - job->moved_ms;
+    struct err *err = &exchange->call->err;
+    int64_t silent_ms = exchange->client->now_ms - exchange->moved_ms;
 
-    if (job->state == JOB_RUNNING && silent_ms > job->longest_silence_ms)
-        job->longest_silence_ms = silent_ms;
-    if (job->state != JOB_ENDED && time_without_progress(job) >= patience_of(job)) {
-        if (!job->failures)
-            err_set(err, "%s did not answer", job->host);
+    assert(exchange->added == (exchange->state == EXCHANGE_RUNNING) && exchange->call->exchange == exchange);
+    if (exchange->state == EXCHANGE_RUNNING && silent_ms > exchange->longest_silence_ms)
+        exchange->longest_silence_ms = silent_ms;
+    if (exchange->state != EXCHANGE_ENDED && time_without_progress(exchange) >= patience_of(exchange)) {
+        if (!exchange->failures)
+            err_set(err, "%s did not answer", exchange->host);
         err->kind = ERR_OTHER;
-        err_wrap(err, "gave up after %s without progress", duration_phrase(patience_of(job)).text);
-        settle(job, HTTP_FAIL);
-    } else if (job->state == JOB_RUNNING && silent_ms >= stall_limit(job)) {
-        job->stalls++;
-        err_set(err, "%s was silent for %s", job->host, duration_phrase(silent_ms).text);
+        err_wrap(err, "gave up after %s without progress", duration_phrase(patience_of(exchange)).text);
+        settle(exchange, HTTP_FAIL);
+    } else if (exchange->state == EXCHANGE_RUNNING && silent_ms >= stall_limit(exchange)) {
+        exchange->stalls++;
+        err_set(err, "%s was silent for %s", exchange->host, duration_phrase(silent_ms).text);
         err_hint(err, "check the server, and any firewall or proxy on the way to it");
-        settle(job, HTTP_RETRY);
+        settle(exchange, HTTP_RETRY);
     }
 }
 
 static void start_due(struct http_client *client)
 {
-    for (struct http_job *job = client->jobs; job; job = job->next) {
-        if (job->state != JOB_WAITING || job->due_ms > client->now_ms)
+    for (struct http_exchange *exchange = client->exchanges; exchange; exchange = exchange->next) {
+        if (exchange->state != EXCHANGE_WAITING || exchange->due_ms > client->now_ms)
             continue;
-        job->state = JOB_RUNNING;
-        if (start_libraries(client, &job->call->err) < 0 || attempt_start(job, &job->call->err) < 0)
-            settle(job, HTTP_FAIL);
+        exchange->state = EXCHANGE_RUNNING;
+        if (start_libraries(client, &exchange->call->err) < 0 || attempt_start(exchange, &exchange->call->err) < 0)
+            settle(exchange, HTTP_FAIL);
     }
 }
 
@@ -190,9 +200,10 @@ static void settle_finished(struct http_client *client)
 {
     int count;
     for (const CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
-        struct http_job *job = NULL;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &job);
-        settle(job, attempt_judge(job, message->data.result));
+        struct http_exchange *exchange = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
+        assert(exchange->state == EXCHANGE_RUNNING);
+        settle(exchange, attempt_judge(exchange, message->data.result));
     }
 }
 
@@ -203,9 +214,9 @@ static void work(struct http_client *client)
         return;
 
     int64_t wait_ms = TICK_MS;
-    for (const struct http_job *job = client->jobs; job; job = job->next)
-        if (job->state != JOB_RUNNING)
-            wait_ms = job->state == JOB_ENDED ? 0 : clock_earlier(wait_ms, job->due_ms - client->now_ms);
+    for (const struct http_exchange *exchange = client->exchanges; exchange; exchange = exchange->next)
+        if (exchange->state != EXCHANGE_RUNNING)
+            wait_ms = exchange->state == EXCHANGE_ENDED ? 0 : clock_earlier(wait_ms, exchange->due_ms - client->now_ms);
     /* Should either of these fail, nothing moves and the deadlines end the calls. */
     int running;
     if (curl_multi_poll(client->multi, NULL, 0, (int)wait_ms, NULL) != CURLM_OK)
@@ -214,19 +225,19 @@ static void work(struct http_client *client)
     curl_multi_perform(client->multi, &running);
 
     settle_finished(client);
-    for (struct http_job *job = client->jobs; job; job = job->next)
-        check_deadlines(job);
+    for (struct http_exchange *exchange = client->exchanges; exchange; exchange = exchange->next)
+        check_deadlines(exchange);
     if (client->config.on_activity)
         client->config.on_activity(client->config.context, 0);
 }
 
 struct http_call *http_wait(struct http_client *client)
 {
-    for (; client->jobs; work(client)) {
-        for (struct http_job *job = client->jobs; job; job = job->next) {
-            struct http_call *call = job->call;
-            if (job->state == JOB_ENDED) {
-                forget(job);
+    for (; client->exchanges; work(client)) {
+        for (struct http_exchange *exchange = client->exchanges; exchange; exchange = exchange->next) {
+            struct http_call *call = exchange->call;
+            if (exchange->state == EXCHANGE_ENDED) {
+                forget(exchange);
                 return call;
             }
         }
@@ -236,10 +247,19 @@ struct http_call *http_wait(struct http_client *client)
 
 int http_run(struct http_client *client, struct http_call *call, struct err *err)
 {
+    assert(!client->exchanges);
     http_start(client, call);
     http_wait(client);
     if (!call->failed)
         return 0;
     *err = call->err;
     return -1;
+}
+
+int http_run_alone(const struct http_config *config, struct http_call *call, struct err *err)
+{
+    struct http_client *client = http_client_new(config);
+    int result = http_run(client, call, err);
+    http_client_free(client);
+    return result;
 }

@@ -14,15 +14,22 @@ void http_add_header(struct http_call *call, const char *name, const char *value
     strlist_add_owned(&call->headers, mem_format("%s: %s", name, value));
 }
 
+const char *http_reply_header_at(const struct http_call *call, const char *name, size_t index)
+{
+    struct curl_header *header;
+    bool found = call->easy && curl_easy_header(call->easy, name, index, CURLH_HEADER, -1, &header) == CURLHE_OK;
+    return found ? header->value : NULL;
+}
+
 const char *http_reply_header(const struct http_call *call, const char *name)
 {
-    size_t length = strlen(name);
-    for (size_t i = 0; i < call->reply_headers.count; i++) {
-        const char *line = call->reply_headers.items[i];
-        if (strncasecmp(line, name, length) == 0 && line[length] == ':')
-            return line + length + 1 + strspn(line + length + 1, " \t");
-    }
-    return NULL;
+    return http_reply_header_at(call, name, 0);
+}
+
+bool http_reply_date(const struct http_call *call, int64_t *wall_ms)
+{
+    const char *date = http_reply_header(call, "date");
+    return date && http_parse_date(date, wall_ms);
 }
 
 uint64_t http_reply_length(const struct http_call *call)
@@ -40,6 +47,14 @@ void http_encode(struct buf *out, const char *text, const char *keep)
         else
             buf_format(out, "%%%02X", (unsigned char)*text);
     }
+}
+
+void http_add_parameter(struct buf *query, const char *name, const char *value)
+{
+    buf_add_text(query, query->length ? "&" : "");
+    http_encode(query, name, "");
+    buf_add_text(query, value ? "=" : "");
+    http_encode(query, value ? value : "", "");
 }
 
 bool http_decode(char *text)

@@ -28,7 +28,7 @@ static int add_file(struct trust *trust, const char *path, struct err *err)
         ERR_clear_error();
         return err_set(err, "%s is not a file of PEM certificates", path);
     }
-    text_copy(trust->origin, sizeof trust->origin, path);
+    text_copy(trust->paths, sizeof trust->paths, path);
     return 0;
 }
 
@@ -60,10 +60,10 @@ static int fill(struct trust *trust, const char *variable, const char *file, str
         return -1;
     const char *directories = env_own("SSL_CERT_DIR");
     if (directories && X509_STORE_load_path(trust->store, directories) == 1) {
-        auto_free char *bundle = mem_strdup(trust->origin);
-        snprintf(trust->origin, sizeof trust->origin, "%s%s%s", bundle, *bundle ? " and " : "", directories);
+        auto_free char *bundle = mem_strdup(trust->paths);
+        snprintf(trust->paths, sizeof trust->paths, "%s%s%s", bundle, *bundle ? " and " : "", directories);
     }
-    if (!*trust->origin) {
+    if (!*trust->paths) {
         err_set(err, "found no CA certificates to check HTTPS servers against");
         return err_hint(err, "install ca-certificates in the image, or set SSL_CERT_FILE to a PEM bundle");
     }

@@ -7,7 +7,7 @@
 
 struct trust {
     X509_STORE *store; /* shared by all connections, since parsing a bundle costs more than a handshake */
-    char origin[200];  /* for messages */
+    char paths[200];   /* of what was loaded, for messages */
 };
 
 /* Does nothing the second time. `variable` beats `file`, which beats SSL_CERT_FILE. Both may be NULL. */

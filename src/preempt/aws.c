@@ -10,51 +10,53 @@ enum {
     NOTICE_MS = 120000,
     /* An interruption that EC2 did not carry out can leave its notice behind, and would then stop every later job. */
     STALE_MS = 120000,
-    /* Past the instance's hop limit the token never arrives, while a request without one may still be answered. */
-    TOKEN_ANSWER_MS = 2000,
-    TOKEN_RETRY_MS = 60000,
-    TOKEN_SECONDS = 21600,
+    /* Past the instance's hop limit the session token never arrives, while a request without one may still be answered.
+     */
+    SESSION_ANSWER_MS = 2000,
+    SESSION_RETRY_MS = 60000,
+    SESSION_SECONDS = 21600,
 };
 
-static void fetch_token(struct service *service)
+static void open_session(struct service *service)
 {
-    auto_free char *lifetime = mem_format("X-aws-ec2-metadata-token-ttl-seconds: %d", TOKEN_SECONDS);
+    auto_free char *lifetime = mem_format("X-aws-ec2-metadata-token-ttl-seconds: %d", SESSION_SECONDS);
     struct err goes_without;
-    bool got = service_ask(service, "PUT", "/latest/api/token", lifetime, TOKEN_ANSWER_MS, &goes_without) == 0 &&
-               service->call.status == 200 && service_word(service, service->aws.token, sizeof service->aws.token);
+    bool got = service_ask(service, "PUT", "/latest/api/token", lifetime, SESSION_ANSWER_MS, &goes_without) == 0 &&
+               service->call.status == 200 &&
+               service_word(service, service->aws.session_token, sizeof service->aws.session_token);
     if (!got)
-        *service->aws.token = '\0';
-    service->aws.token_due_ms = clock_now_ms() + (got ? TOKEN_SECONDS * 1000 / 2 : TOKEN_RETRY_MS);
+        *service->aws.session_token = '\0';
+    service->aws.session_due_ms = clock_now_ms() + (got ? SESSION_SECONDS * 1000 / 2 : SESSION_RETRY_MS);
 }
 
 static int ask(struct service *service, struct err *err)
 {
-    auto_free char *header = mem_format("X-aws-ec2-metadata-token: %s", service->aws.token);
-    return service_ask(service, "GET", "/latest/meta-data/spot/instance-action", *service->aws.token ? header : NULL,
-                       SERVICE_ANSWER_MS, err);
+    auto_free char *header = mem_format("X-aws-ec2-metadata-token: %s", service->aws.session_token);
+    return service_ask(service, "GET", "/latest/meta-data/spot/instance-action",
+                       *service->aws.session_token ? header : NULL, SERVICE_ANSWER_MS, err);
 }
 
-static int ask_with_token(struct service *service, struct err *err)
+static int ask_in_session(struct service *service, struct err *err)
 {
-    if (clock_now_ms() < service->aws.token_due_ms) {
+    if (clock_now_ms() < service->aws.session_due_ms) {
         int result = ask(service, err);
         if (result < 0 || service->call.status != 401)
             return result;
     }
-    fetch_token(service);
+    open_session(service);
     if (ask(service, err) < 0)
         return -1;
-    if (service->call.status != 401 || *service->aws.token)
+    if (service->call.status != 401 || *service->aws.session_token)
         return 0;
     err_set(err, "%s demands a token, and gave none", service->address);
     return err_hint(err, "a container needs a hop limit of 2: aws ec2 modify-instance-metadata-options "
                          "--http-put-response-hop-limit 2");
 }
 
-/* Other clouds answer 404 at this address too. A token shows that this is EC2, and so does an instance's id. */
+/* Other clouds answer 404 at this address too. A session token shows that this is EC2, and so does an instance's id. */
 static int check_it_is_ec2(struct service *service, struct err *err)
 {
-    if (*service->aws.token || service->has_answered)
+    if (*service->aws.session_token || service->has_answered)
         return 0;
     if (service_ask(service, "GET", "/latest/meta-data/instance-id", NULL, SERVICE_ANSWER_MS, err) < 0)
         return -1;
@@ -69,7 +71,7 @@ static bool parse_time(const char *text, int64_t *wall_ms)
 
 int preempt_look_aws(struct service *service, struct notice *notice, struct err *err)
 {
-    if (ask_with_token(service, err) < 0)
+    if (ask_in_session(service, err) < 0)
         return -1;
     if (service->call.status == 404)
         return check_it_is_ec2(service, err);

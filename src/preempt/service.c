@@ -4,33 +4,21 @@
 
 enum { LONGEST_ANSWER = 256 << 10 };
 
-static int prepare(struct http_call *call, struct err *err)
-{
-    const struct service *service = (const struct service *)call;
-    (void)err;
-    buf_format(&call->url, "%s%s", service->address, service->path);
-    if (service->header)
-        strlist_add(&call->headers, service->header);
-    return 0;
-}
-
 int service_ask(struct service *service, const char *method, const char *path, const char *header, int64_t wait_ms,
                 struct err *err)
 {
     http_call_done(&service->call);
     /* A slow call may be silent for half of its patience. */
-    service->call = (struct http_call){.prepare = prepare,
-                                       .judge = http_accept_any,
+    service->call = (struct http_call){.judge = http_accept_any,
                                        .max_reply = LONGEST_ANSWER,
                                        .patience_ms = 2 * wait_ms,
                                        .once = true,
                                        .slow = true,
                                        .method = method};
-    service->path = path;
-    service->header = header;
-    int result = http_run(service->client, &service->call, err);
-    service->path = service->header = NULL;
-    return result;
+    buf_format(&service->call.url, "%s%s", service->address, path);
+    if (header)
+        strlist_add(&service->call.headers, header);
+    return http_run(service->client, &service->call, err);
 }
 
 int service_expect_ok(const struct service *service, struct err *err)
@@ -59,7 +47,6 @@ bool service_word(const struct service *service, char *word, size_t size)
 
 int64_t service_time_until(const struct service *service, int64_t wall_ms)
 {
-    const char *date = http_reply_header(&service->call, "date");
     int64_t now_ms;
-    return wall_ms - (date && http_parse_date(date, &now_ms) ? now_ms : clock_wall_ms());
+    return wall_ms - (http_reply_date(&service->call, &now_ms) ? now_ms : clock_wall_ms());
 }

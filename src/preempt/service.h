@@ -14,8 +14,6 @@ struct service {
     struct http_call call; /* holds the last answer */
     struct http_client *client;
     char *address;
-    const char *path;
-    const char *header;
 
     int64_t lead_ms;
     bool has_answered;          /* a look has succeeded */
@@ -23,8 +21,8 @@ struct service {
     /* What a cloud's part keeps between looks. */
     union {
         struct {
-            char token[512];
-            int64_t token_due_ms;
+            char session_token[512];
+            int64_t session_due_ms;
             bool told_of_stale;
         } aws;
         struct {

@@ -1,13 +1,18 @@
 /* What a kind of store must provide. A new one is a `struct store_backend` and a row in the table in url.c. */
 #pragma once
 
+#include "tfsup/credentials.h"
 #include "tfsup/http.h"
 #include "tfsup/store.h"
 
 struct store {
     const struct store_backend *backend;
     struct store_config config; /* its URL is normalized, and its patience set */
-    void *state;                /* the back end's own */
+    /* The back end's `open` sets those that it needs, and store_close() frees the first two. */
+    struct http_client *client;
+    struct provider *provider; /* NULL where no credentials need fetching */
+    void *state;
+    bool emulates_create_only;
 };
 
 struct store_visitor {
@@ -24,9 +29,9 @@ struct store_judge {
 struct store_backend {
     const char *scheme;
     const char *example;
-    /* Takes what follows "scheme://" and returns the normalized URL. Pure. An error never repeats what may be secret.
-     */
-    char *(*normalize)(const char *rest, struct err *err);
+    const struct bucket_service *service; /* for those that build on bucket/bucket.h */
+    /* Takes what follows "scheme://" and gives the normalized URL. Pure. An error never repeats what may be secret. */
+    char *(*normalize)(const struct store_backend *backend, const char *rest, struct err *err);
     int (*open)(struct store *store, struct err *err);
     void (*close)(struct store *store); /* also after a failed open; may be NULL */
     int (*list)(struct store *store, const char *prefix, const struct store_visitor *visitor, struct err *err);
@@ -43,8 +48,37 @@ extern const struct store_backend store_directory_backend, store_s3_backend, sto
 
 const struct store_backend *store_backend_of(const char *normalized_url);
 
+/* What the back ends share. */
+
 /* A relative path with no empty, "." or ".." part. */
 bool store_key_is_valid(const char *key);
 void store_note_activity(const struct store *store, uint64_t bytes);
 /* For a client that waits as long as the store does, and reports its activity. */
 struct http_config store_http_config(const struct store *store);
+
+/* The caller's side of a transfer. */
+
+/* Reads exactly `length` bytes; ERR_CHANGED if the file ends first. */
+int local_read(int fd, void *bytes, size_t length, uint64_t offset, struct err *err);
+/* Does nothing for STORE_DISCARD. */
+int local_write(int fd, const void *bytes, size_t length, uint64_t offset, struct err *err);
+/* Turns errno into an ERR_OTHER about `what`, with a hint where the disk is full or closed to us. */
+int local_fail(struct err *err, const char *what);
+
+/* ERR_DAMAGED unless a downloaded object has the size, or the checksum, that the caller expects. */
+int local_check_size(const struct store_file *file, uint64_t size, struct err *err);
+int local_check_crc(const struct store_file *file, uint32_t crc32c, struct err *err);
+
+/* Calls the transfer's `close`. `result` is how the file fared; an earlier error is kept. */
+int local_close(const struct store_transfer *transfer, size_t index, int fd, int result, struct err *err);
+
+/*
+ * Where a file is visible while it is written, it is written as ".tfsup-upload-<16 hex digits>-<start of its name>"
+ * beside its place, and then renamed.
+ */
+#define TEMPORARY_PREFIX ".tfsup-upload-"
+
+/* A new one for each call. The caller frees it. */
+char *temporary_path(const char *path);
+/* The start of the name that a temporary name stands for; NULL if `name` is none. */
+const char *temporary_stands_for(const char *name);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backend.h"
-#include "tfsup/http.h"
 
 struct parallel_part {
     uint32_t crc32c; /* of the bytes moved; the part's call sets it */
@@ -23,24 +22,31 @@ struct parallel_file {
 uint32_t parallel_crc32c(const struct parallel_file *file);
 
 /* Only an upload in several parts has other steps than PARALLEL_PART. */
-enum parallel_step { PARALLEL_BEGIN, PARALLEL_PART, PARALLEL_FINISH, PARALLEL_ABORT };
+enum parallel_step_kind { PARALLEL_BEGIN, PARALLEL_PART, PARALLEL_FINISH, PARALLEL_ABORT };
 
-struct parallel_task {
-    const struct parallel_method *method;
+struct parallel_step {
     struct parallel_file *file;
-    enum parallel_step step;
+    enum parallel_step_kind kind;
     size_t part;
     uint64_t offset, length;
 };
+
+/* Suits every service that takes 10,000 parts of 8 MiB or more. A file of up to 16 MiB is one part. */
+uint64_t part_size_for_upload(uint64_t file_size);
 
 struct parallel_method {
     bool uploads;
     bool begins_at_once; /* the service has no PARALLEL_BEGIN, so there is no session and no PARALLEL_ABORT either */
     uint64_t (*part_size)(uint64_t file_size);
-    /* The task outlives the call. */
-    struct http_call *(*call_new)(struct store *store, const struct parallel_task *task);
+    /* The step outlives the call. */
+    struct http_call *(*call_new)(struct store *store, const struct parallel_step *step);
     void (*call_free)(struct http_call *call);
 };
 
-int parallel_transfer(struct store *store, struct http_client *client, const struct parallel_method *method,
-                      const struct store_transfer *transfer, struct err *err);
+int parallel_transfer(struct store *store, const struct parallel_method *method, const struct store_transfer *transfer,
+                      struct err *err);
+
+/* One small call for each key. The first that fails ends them all, and its key leads the error. */
+int parallel_each_key(struct store *store, const struct strlist *keys,
+                      struct http_call *(*call_new)(struct store *store, const char *key),
+                      void (*call_free)(struct http_call *call), struct err *err);

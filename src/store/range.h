@@ -4,17 +4,16 @@
 #include "parallel.h"
 
 struct range {
-    const struct parallel_task *task;
+    const struct parallel_step *step;
     uint64_t done; /* received, counting what is still in `unwritten` */
     struct buf unwritten;
 };
 
 void range_done(struct range *range);
 uint64_t range_part_size(uint64_t file_size);
-/* For each attempt: adds the Range header, if one is needed. */
-void range_ask(struct range *range, struct http_call *call);
-/* For the call's `write`. */
-int range_take(struct range *range, const struct http_call *call, const void *bytes, size_t length, uint64_t offset,
-               struct err *err);
-/* For a 2xx reply that has ended, or a 416. */
-enum http_verdict range_judge(struct range *range, const struct http_call *call, struct err *err);
+/* Before each attempt: how many of the part's bytes need not be asked for again. */
+uint64_t range_resume(struct range *range);
+/* The next bytes of the reply. */
+int range_take(struct range *range, const char *bytes, size_t length, enum err_kind if_too_many, struct err *err);
+/* For a good reply that has ended. */
+enum http_verdict range_end(const struct range *range, struct err *err);

@@ -34,10 +34,22 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    http_client_free(store->client);
+    provider_free(store->provider);
     if (store->backend->close)
         store->backend->close(store);
     free((char *)store->config.url);
     free(store);
+}
+
+int store_check(const char *url, struct err *err)
+{
+    struct store *store = store_open(&(struct store_config){.url = url}, err);
+    int result = store ? 0 : -1;
+    if (store && store->provider && !provider_get(store->provider, &(struct lease_use){0}, err))
+        result = err_wrap(err, "open %s", store->config.url);
+    store_close(store);
+    return result;
 }
 
 static int check_key(const char *key, struct err *err)
@@ -73,15 +85,6 @@ int store_list(struct store *store, const char *prefix,
     if (err->kind == ERR_NOT_FOUND)
         err->kind = ERR_OTHER;
     return err_wrap(err, "list %s/%s", store->config.url, prefix);
-}
-
-int store_sink_put(const struct store_sink *sink, const void *bytes, size_t length, uint64_t offset, uint64_t stated,
-                   struct err *err)
-{
-    /* With no bytes, the claim may be that of an earlier reply. */
-    if (length && (stated > sink->max || offset + length > sink->max))
-        return err_set(err, "it is larger than the limit of %s", text_of_bytes(sink->max).text);
-    return sink->write(sink->context, bytes, length, offset, err);
 }
 
 static int read_object(struct store *store, const char *key, const struct store_sink *sink, struct err *err)
@@ -131,6 +134,11 @@ int store_create(struct store *store, const char *key, const void *bytes, size_t
     if (check_key(key, err) == 0 && store->backend->create(store, key, bytes, length, err) == 0)
         return 0;
     return err_wrap(err, "create %s/%s", store->config.url, key);
+}
+
+bool store_emulates_create_only(const struct store *store)
+{
+    return store->emulates_create_only;
 }
 
 int store_delete(struct store *store, const struct strlist *keys, struct err *err)

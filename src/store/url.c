@@ -70,7 +70,7 @@ char *store_url_normalize(const char *url, struct err *err)
         err_set(err, "the store's URL starts with a space, or holds a line break or another control character");
         err_hint(err, "check the quoting of the value");
     } else if (backend && text_after(after_scheme, "://")) {
-        return backend->normalize(after_scheme + 3, err);
+        return backend->normalize(backend, after_scheme + 3, err);
     } else if (backend) {
         err_set(err, "\"%s:\" must be followed by two slashes", backend->scheme);
         err_hint(err, "write it like %s", backend->example);

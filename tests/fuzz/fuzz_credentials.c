@@ -1,4 +1,4 @@
-/* A store's URL, the variables, an empty word, the files f and g, and the replies of the token services and the store.
+/* A store's URL, the variables, an empty word, the files f and g, and the replies of the issuers and the store.
  */
 #include <string.h>
 

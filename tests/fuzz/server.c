@@ -5,8 +5,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "tfsup/base/clock.h"
+#include "tfsup/base/text.h"
 
 enum { TRANSFERS_MAX = 256, STEP_MS = 1000 };
 
@@ -17,6 +19,8 @@ struct transfer {
     callback *read, *header, *write;
     bool uploads, headers_only;
     long status;
+    struct strlist headers;
+    struct curl_header found; /* its value is freed at the next lookup, as libcurl's may be */
 };
 
 static struct input *replies;
@@ -52,7 +56,7 @@ static CURLcode answer(struct transfer *transfer)
             return CURLE_ABORTED_BY_CALLBACK;
     pass(transfer->header, transfer, "HTTP/1.1\r\n", 10);
     for (struct input line; (line = input_until(&reply, "\n")).left;)
-        pass(transfer->header, transfer, line.at, line.left);
+        strlist_add_owned(&transfer->headers, mem_strndup(line.at, line.left));
     size_t half = reply.left / 2;
     if (!transfer->headers_only && (!pass(transfer->write, transfer, reply.at, half) ||
                                     !pass(transfer->write, transfer, reply.at + half, reply.left - half)))
@@ -127,7 +131,29 @@ CURL *STAND_IN(curl_easy_init)(void)
 
 void STAND_IN(curl_easy_cleanup)(CURL *easy)
 {
-    free(easy);
+    struct transfer *transfer = easy;
+    if (!transfer)
+        return;
+    strlist_done(&transfer->headers);
+    free(transfer->found.value);
+    free(transfer);
+}
+
+CURLHcode STAND_IN(curl_easy_header)(CURL *easy, const char *name, size_t index, unsigned origin, int request,
+                                     struct curl_header **header)
+{
+    struct transfer *transfer = easy;
+    size_t length = strlen(name);
+    free(take_pointer(&transfer->found.value));
+    for (size_t i = 0; i < transfer->headers.count; i++) {
+        const char *line = transfer->headers.items[i];
+        if (strncasecmp(line, name, length) == 0 && line[length] == ':' && index-- == 0) {
+            transfer->found.value = text_trimmed(line + length + 1, " \t\r");
+            *header = &transfer->found;
+            return CURLHE_OK;
+        }
+    }
+    return CURLHE_MISSING;
 }
 
 CURLcode STAND_IN(curl_easy_setopt)(CURL *easy, CURLoption option, ...)

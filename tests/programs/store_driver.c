@@ -16,7 +16,7 @@
 
 #include <cjson/cJSON.h>
 
-#include "../../src/store/s3/sigv4.h"
+#include "../../src/credentials/aws/aws.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/log.h"
 #include "tfsup/base/text.h"
@@ -158,16 +158,16 @@ static int run(struct store *store, const char *call, char **words, size_t count
 
 static int sign(char **words, size_t count, struct err *err)
 {
-    auto_done(aws_credentials_done) struct aws_credentials credentials = {0};
-    auto_strlist struct strlist parameters = {0}, headers = {0};
-    auto_buf struct buf path = {0};
-    if (aws_credentials_find(&credentials, err) < 0)
+    auto_done(credentials_done) struct credentials credentials = {0};
+    auto_strlist struct strlist headers = {0};
+    auto_buf struct buf path = {0}, parameters = {0};
+    if (aws_keys_of_environment(&credentials, err) < 0)
         return -1;
 
     http_encode(&path, words[2], "/");
     for (size_t i = 5; i + 1 < count; i += 2)
-        sigv4_add_parameter(&parameters, words[i], words[i + 1]);
-    auto_free char *query = sigv4_query(&parameters);
+        http_add_parameter(&parameters, words[i], words[i + 1]);
+    auto_free char *query = sigv4_query(buf_text(&parameters));
     const struct sigv4_request request = {words[0],           words[1], path.data, query,
                                           "UNSIGNED-PAYLOAD", words[3], "s3",      strtoll(words[4], NULL, 10) * 1000};
     sigv4_sign(&request, &credentials, &headers);

@@ -1,7 +1,7 @@
-/* Which hosts may get a container's token over plain HTTP. Only text is judged: nothing is sent. */
+/* Which hosts may get a container's authorization over plain HTTP. Only text is judged: nothing is sent. */
 #include "unit.h"
 
-#include "../../src/store/s3/issuer.h"
+#include "../../src/credentials/aws/aws.h"
 
 TEST(loopback_and_the_agents_are_local_with_or_without_a_port)
 {

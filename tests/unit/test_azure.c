@@ -19,7 +19,7 @@ TEST(blocks_keep_to_the_services_limits)
 TEST(any_key_comes_back_from_its_blobs_name)
 {
     static const char *const pieces[] = {"a", ".", "/x", "\\", "\u201b", "5C", "2E", "\n", "\xff", "\xe2", "\u00e9"};
-    const struct azure azure = {.prefix = (char[]){"job/"}};
+    const struct bucket bucket = {.prefix = (char[]){"job/"}};
     unsigned seed = 1;
     for (int round = 0; round < 5000; round++) {
         auto_buf struct buf key = {0};
@@ -27,8 +27,8 @@ TEST(any_key_comes_back_from_its_blobs_name)
         for (int count = rand_r(&seed) % 8; count; count--)
             buf_add_text(&key, pieces[(size_t)rand_r(&seed) % COUNT_OF(pieces)]);
 
-        auto_free char *name = azure_name_of(&azure, key.data);
-        auto_free char *back = azure_key_of(&azure, name);
+        auto_free char *name = azure_name_of(&bucket, key.data);
+        auto_free char *back = azure_key_of(&bucket, name);
         assert_false(strpbrk(name, "\\\n\xff") || strstr(name, "./") || name[strlen(name) - 1] == '.');
         assert_non_null(back);
         assert_string_equal(back, key.data);

@@ -1,7 +1,7 @@
 /* When expiring credentials are renewed, on a simulated clock. */
 #include "unit.h"
 
-#include "../../src/store/lease.h"
+#include "../../src/credentials/lease.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 #include "tfsup/base/mem.h"
@@ -10,7 +10,7 @@
 
 static struct issuer {
     int64_t now_ms, lifetime_ms, ends_at_ms;
-    int64_t cached_until_ms; /* it repeats one token until then */
+    int64_t cached_until_ms; /* it repeats one answer until then */
     int asked, asked_early;
     bool down;
 } issuer;

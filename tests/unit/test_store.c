@@ -5,8 +5,7 @@
 
 #include <curl/curl.h>
 
-#include "../../src/store/part.h"
-#include "../../src/store/s3/s3.h"
+#include "../../src/store/parallel.h"
 
 TEST(urls_are_normalized)
 {

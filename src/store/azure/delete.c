@@ -1,23 +1,20 @@
 /* Deleting blobs, the directories that they leave empty, and the blocks of unfinished uploads. */
-#include <stdlib.h>
 #include <string.h>
 
-#include "../each.h"
 #include "azure.h"
 #include "tfsup/base/log.h"
 
-static enum http_verdict review_deletion(struct azure_request *request, enum http_verdict verdict, struct err *err)
+static enum http_verdict review_deletion(struct bucket_request *request, enum http_verdict verdict, struct err *err)
 {
     (void)err;
-    bool gone = azure_code_is(request, "BlobNotFound");
-    bool spared = azure_code_is(request, "DirectoryIsNotEmpty") || azure_code_is(request, "ConditionNotMet");
+    bool gone = bucket_code_is(request, "BlobNotFound");
+    bool spared = bucket_code_is(request, "DirectoryIsNotEmpty") || bucket_code_is(request, "ConditionNotMet");
     return gone || spared ? HTTP_DONE : verdict;
 }
 
 static struct http_call *deletion_new(struct store *store, const char *key)
 {
-    struct azure_request *request = mem_alloc(1, sizeof *request);
-    *request = azure_request_of(store->state, "DELETE", key);
+    struct bucket_request *request = bucket_request_new(store, "DELETE", key);
     request->review = review_deletion;
     return &request->call;
 }
@@ -49,11 +46,10 @@ static struct strlist parents_of(const struct strlist *paths)
 /* Otherwise every generation would stay in the listings for ever. The service deletes only an empty directory. */
 static void tidy_directories(struct store *store, const struct strlist *keys)
 {
-    const struct azure *azure = store->state;
     auto_strlist struct strlist level = parents_of(keys);
     struct err err;
     while (level.count) {
-        if (each_key(store, azure->client, &level, tidying_new, azure_request_free, &err) < 0) {
+        if (parallel_each_key(store, &level, tidying_new, bucket_request_free, &err) < 0) {
             log_debug("delete empty directories: %s", err.text);
             return;
         }
@@ -66,7 +62,7 @@ static void tidy_directories(struct store *store, const struct strlist *keys)
 int azure_delete(struct store *store, const struct strlist *keys, struct err *err)
 {
     const struct azure *azure = store->state;
-    if (each_key(store, azure->client, keys, deletion_new, azure_request_free, err) < 0)
+    if (parallel_each_key(store, keys, deletion_new, bucket_request_free, err) < 0)
         return -1;
     /* In a flat namespace a parent's name may be that of a blob. */
     if (azure->has_directories)
@@ -94,17 +90,17 @@ static int note_suspect(void *context, const struct store_entry *entry, struct e
  */
 static int discard_blocks(struct store *store, const char *key, struct err *err)
 {
-    auto_done(azure_request_done) struct azure_request creation = azure_creation_of(store->state, key, "", 0);
-    if (azure_run(&creation, err) < 0)
+    auto_request struct bucket_request *creation = azure_creation_new(store, key, "", 0);
+    if (bucket_run(creation, err) < 0)
         return err->kind == ERR_EXISTS ? 0 : -1;
-    const char *etag = http_reply_header(&creation.call, "etag");
+    const char *etag = http_reply_header(&creation->call, "etag");
     if (!etag)
         return err_set(err, "the server's reply lacks an ETag");
 
-    auto_done(azure_request_done) struct azure_request deletion = azure_request_of(store->state, "DELETE", key);
-    deletion.review = review_deletion;
-    strlist_add_owned(&deletion.headers, mem_format("if-match: %s", etag));
-    return azure_run(&deletion, err);
+    auto_request struct bucket_request *deletion = bucket_request_new(store, "DELETE", key);
+    deletion->review = review_deletion;
+    strlist_add_owned(&deletion->headers, mem_format("if-match: %s", etag));
+    return bucket_run(deletion, err);
 }
 
 int azure_abort_uploads(struct store *store, const char *prefix, const struct store_judge *judge, struct err *err)

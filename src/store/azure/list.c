@@ -6,26 +6,10 @@
 #include "azure.h"
 #include "tfsup/base/text.h"
 
-struct page {
-    struct azure_request request;
-    struct xml *reply;
-};
-
-static void page_done(struct page *page)
+static enum http_verdict review_page(struct bucket_request *request, enum http_verdict verdict, struct err *err)
 {
-    azure_request_done(&page->request);
-    xml_free(page->reply);
-}
-
-static enum http_verdict review_page(struct azure_request *request, enum http_verdict verdict, struct err *err)
-{
-    struct page *page = (struct page *)request;
-    if (verdict != HTTP_DONE)
+    if (verdict != HTTP_DONE || (xml_is(request->reply, "EnumerationResults") && xml_child(request->reply, "Blobs")))
         return verdict;
-    xml_free(page->reply);
-    page->reply = xml_parse(buf_text(&request->call.reply), request->call.reply.length);
-    if (xml_is(page->reply, "EnumerationResults") && xml_child(page->reply, "Blobs"))
-        return HTTP_DONE;
     err_set(err, "the server's reply is not a whole listing");
     return HTTP_RETRY;
 }
@@ -40,7 +24,7 @@ static bool is_directory(struct azure *azure, const struct xml *blob)
 }
 
 struct listing {
-    struct azure *azure;
+    struct store *store;
     const char *prefix;
     const struct store_visitor *visitor;
     bool with_uncommitted;
@@ -50,8 +34,8 @@ struct listing {
 static int visit_blob(const struct listing *listing, const struct xml *blob, struct err *err)
 {
     const struct xml *properties = xml_child(blob, "Properties");
-    auto_free char *key = azure_key_of(listing->azure, xml_text(blob, "Name"));
-    if (is_directory(listing->azure, blob) || !key || !text_after(key, listing->prefix))
+    auto_free char *key = azure_key_of(listing->store->state, xml_text(blob, "Name"));
+    if (is_directory(listing->store->state, blob) || !key || !text_after(key, listing->prefix))
         return 0;
 
     struct store_entry entry = {.key = key};
@@ -65,24 +49,24 @@ static int visit_blob(const struct listing *listing, const struct xml *blob, str
 /* Returns 1 if another page follows. A short or empty page is not the end. */
 static int list_page(struct listing *listing, struct err *err)
 {
-    auto_done(page_done) struct page page = {.request = azure_request_of(listing->azure, "GET", NULL)};
-    auto_free char *name_prefix = azure_name_of(listing->azure, listing->prefix);
-    struct strlist *parameters = &page.request.parameters;
-    page.request.review = review_page;
-    page.request.call.slow = true;
-    strlist_split(parameters, "restype=container&comp=list&maxresults=2000", "&");
-    strlist_add(parameters, listing->with_uncommitted ? "include=metadata,uncommittedblobs" : "include=metadata");
+    auto_request struct bucket_request *request = bucket_request_new(listing->store, "GET", NULL);
+    auto_free char *name_prefix = azure_name_of(listing->store->state, listing->prefix);
+    request->review = review_page;
+    request->call.slow = true;
+    buf_add_text(&request->query, "restype=container&comp=list&maxresults=2000");
+    http_add_parameter(&request->query, "include",
+                       listing->with_uncommitted ? "metadata,uncommittedblobs" : "metadata");
     if (*name_prefix)
-        strlist_add_owned(parameters, mem_format("prefix=%s", name_prefix));
+        http_add_parameter(&request->query, "prefix", name_prefix);
     if (listing->marker)
-        strlist_add_owned(parameters, mem_format("marker=%s", listing->marker));
-    if (azure_run(&page.request, err) < 0)
+        http_add_parameter(&request->query, "marker", listing->marker);
+    if (bucket_run(request, err) < 0)
         return -1;
 
-    const char *next = xml_text(page.reply, "NextMarker");
+    const char *next = xml_text(request->reply, "NextMarker");
     if (listing->marker && strcmp(next, listing->marker) == 0)
         return err_set(err, "the server's listing does not move on from one page");
-    for (const struct xml *blob = xml_child(page.reply, "Blobs")->first_child; blob; blob = blob->next)
+    for (const struct xml *blob = xml_child(request->reply, "Blobs")->first_child; blob; blob = blob->next)
         if (xml_is(blob, "Blob") && visit_blob(listing, blob, err) < 0)
             return -1;
     free(listing->marker);
@@ -101,12 +85,12 @@ static int list_all(struct listing listing, struct err *err)
 
 int azure_list(struct store *store, const char *prefix, const struct store_visitor *visitor, struct err *err)
 {
-    return list_all((struct listing){.azure = store->state, .prefix = prefix, .visitor = visitor}, err);
+    return list_all((struct listing){.store = store, .prefix = prefix, .visitor = visitor}, err);
 }
 
 int azure_list_with_uncommitted(struct store *store, const char *prefix, const struct store_visitor *visitor,
                                 struct err *err)
 {
-    return list_all(
-        (struct listing){.azure = store->state, .prefix = prefix, .visitor = visitor, .with_uncommitted = true}, err);
+    return list_all((struct listing){.store = store, .prefix = prefix, .visitor = visitor, .with_uncommitted = true},
+                    err);
 }

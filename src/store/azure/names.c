@@ -6,12 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../bucket.h"
 #include "azure.h"
 #include "tfsup/base/text.h"
 
 #define ESCAPE "\u201b" /* a reversed quotation mark, which hardly any name holds */
-#define LONGEST_NAME 1024
 
 static uint32_t code_point(const char *text, size_t length)
 {
@@ -33,10 +31,10 @@ static size_t safe_length(const char *text)
     return point < ' ' || is_private || is_no_character ? 0 : length;
 }
 
-char *azure_name_of(const struct azure *azure, const char *key)
+char *azure_name_of(const struct bucket *bucket, const char *key)
 {
     auto_buf struct buf name = {0};
-    buf_add_text(&name, azure->prefix);
+    buf_add_text(&name, bucket->prefix);
     while (*key) {
         size_t length = safe_length(key);
         if (length)
@@ -48,10 +46,10 @@ char *azure_name_of(const struct azure *azure, const char *key)
     return buf_take(&name);
 }
 
-char *azure_key_of(const struct azure *azure, const char *name)
+char *azure_key_of(const struct bucket *bucket, const char *name)
 {
     auto_buf struct buf key = {0};
-    for (const char *at = text_after(name, azure->prefix); at && *at;) {
+    for (const char *at = text_after(name, bucket->prefix); at && *at;) {
         const char *hex = text_after(at, ESCAPE);
         if (hex && isxdigit((unsigned char)hex[0]) && isxdigit((unsigned char)hex[1])) {
             buf_add_char(&key, (char)strtol((char[]){hex[0], hex[1], '\0'}, NULL, 16));
@@ -60,42 +58,25 @@ char *azure_key_of(const struct azure *azure, const char *name)
             buf_add_char(&key, *at++);
         }
     }
-    auto_free char *again = azure_name_of(azure, buf_text(&key));
+    auto_free char *again = azure_name_of(bucket, buf_text(&key));
     return strcmp(again, name) == 0 && store_key_is_valid(buf_text(&key)) ? buf_take(&key) : NULL;
 }
 
-int azure_check_name(const char *name, struct err *err)
+int azure_check_key(const struct bucket *bucket, const char *key, struct err *err)
 {
+    auto_free char *name = azure_name_of(bucket, key);
     size_t units = 0; /* of UTF-16, in which the service counts */
     for (const unsigned char *at = (const unsigned char *)name; *at; at++)
         units += *at >= 0xf0 ? 2 : (*at & 0xc0) != 0x80;
-    if (units <= LONGEST_NAME)
+    if (units <= AZURE_LONGEST_NAME)
         return 0;
-    err_set(err, "with its prefix the name is longer than Azure's limit of %d characters", LONGEST_NAME);
+    err_set(err, "with its prefix the name is longer than Azure's limit of %d characters", AZURE_LONGEST_NAME);
     return err_hint(err, "use a shorter prefix or name");
 }
 
-static bool is_container(const char *name)
+char *azure_normalize(const struct store_backend *backend, const char *rest, struct err *err)
 {
-    size_t length = strlen(name);
-    return length >= 3 && length <= 63 && strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == length &&
-           *name != '-' && name[length - 1] != '-' && !strstr(name, "--");
-}
-
-char *azure_normalize(const char *rest, struct err *err)
-{
-    static const struct bucket_rules rules = {
-        .scheme = "az",
-        .a_url = "an az:// URL",
-        .service = "Azure",
-        .longest_name = LONGEST_NAME,
-        .is_bucket = is_container,
-        .bucket_form = "a container's name: 3 to 63 lower-case letters, digits and single dashes between them",
-        .bucket_hint = "write it like az://CONTAINER/PREFIX; the account belongs in AZURE_STORAGE_ACCOUNT",
-        .secret_hint = "write it like az://CONTAINER/PREFIX; put the account in AZURE_STORAGE_ACCOUNT, and a shared "
-                       "access signature in AZURE_STORAGE_SAS_TOKEN",
-    };
-    auto_free char *url = bucket_normalize(&rules, rest, err);
+    auto_free char *url = bucket_normalize(backend, rest, err);
     for (const char *at = url; at && *at; at += safe_length(at)) {
         if (!safe_length(at)) {
             err_set(err,

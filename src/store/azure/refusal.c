@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "azure.h"
-#include "tfsup/base/clock.h"
-#include "tfsup/base/log.h"
+#include "tfsup/base/text.h"
 
 #define NOTABLE_SKEW_MS 300000 /* the service allows 15 minutes */
 #define SAS_SCOPE_HINT "make a signature for the container, or an account's one for blobs with containers and objects"
@@ -36,32 +35,35 @@ static const struct {
 };
 
 /* The detail repeats the request and its signature, so it is only searched. */
-static void hint_at_credentials(const struct azure *azure, const char *detail, struct err *err)
+static void hint_at_credentials(const struct store *store, const char *detail, struct err *err)
 {
-    const char *origin = azure->account.secret_origin;
+    const struct azure *azure = store->state;
+    const char *variable = azure->account.secret_variable;
     if (strstr(detail, "date header"))
         err_hint(err, "set this machine's clock");
-    else if (azure->tokens)
-        err_hint(err, "check that the identity from %s belongs to the account's tenant", token_origin(azure->tokens));
+    else if (store->provider)
+        err_hint(err, "check that the identity from %s belongs to the account's tenant",
+                 provider_source(store->provider));
     else if (!azure->account.sas)
-        err_hint(err, "check the key in %s, and that it is that of the account %s", origin, azure->account.name);
+        err_hint(err, "check the key in %s, and that it is that of the account %s", variable, azure->account.name);
     else if (strstr(detail, "time frame") || strstr(detail, "expiry time"))
-        err_hint(err, "the signature in %s has expired, or is not valid yet: it must outlive the job", origin);
+        err_hint(err, "the signature in %s has expired, or is not valid yet: it must outlive the job", variable);
     else
-        err_hint(err, "check that the signature in %s is whole, and is for this account and container", origin);
+        err_hint(err, "check that the signature in %s is whole, and is for this account and container", variable);
 }
 
-static bool is_unauthenticated(const struct azure_request *request)
+static bool is_unauthenticated(const struct bucket_request *request)
 {
-    return request->call.status == 401 || azure_code_is(request, "AuthenticationFailed");
+    return request->call.status == 401 || bucket_code_is(request, "AuthenticationFailed");
 }
 
-static void add_hint(const struct azure_request *request, const struct xml *reply, struct err *err)
+static void add_hint(const struct bucket_request *request, struct err *err)
 {
-    const struct azure *azure = request->azure;
+    const struct store *store = request->store;
+    const struct azure *azure = store->state;
     int status = request->call.status;
     for (size_t i = 0; i < COUNT_OF(hints); i++) {
-        if (azure_code_is(request, hints[i].code)) {
+        if (bucket_code_is(request, hints[i].code)) {
             err_hint(err, "%s", hints[i].hint);
             return;
         }
@@ -71,13 +73,13 @@ static void add_hint(const struct azure_request *request, const struct xml *repl
     else if (!*request->code && status / 100 == 4)
         err_hint(err, "check that the account's address names its Blob service, and any proxy on the way to it");
     else if (is_unauthenticated(request))
-        hint_at_credentials(azure, xml_text(reply, "AuthenticationErrorDetail"), err);
-    else if (status == 403 && azure->tokens)
+        hint_at_credentials(store, xml_text(request->reply, "AuthenticationErrorDetail"), err);
+    else if (status == 403 && store->provider)
         err_hint(err, "the identity from %s needs the role Storage Blob Data Contributor; Owner is not enough",
-                 token_origin(azure->tokens));
+                 provider_source(store->provider));
     else if (status == 403 && azure->account.sas)
         err_hint(err, "the signature in %s needs the permissions to read, write, delete and list (sp=rwdl)",
-                 azure->account.secret_origin);
+                 azure->account.secret_variable);
     else if (status == 403)
         err_hint(err, "check the account's network rules, and that it allows access by key");
 }
@@ -93,61 +95,42 @@ static bool quotes_signature(const char *sas, const char *text)
     return false;
 }
 
-static void describe(const struct azure_request *request, const struct xml *reply, struct err *err)
-{
-    const struct azure *azure = request->azure;
-    const char *message = xml_text(reply, "Message");
-    if (azure->account.sas && quotes_signature(azure->account.sas, message))
-        message = "";
-    int length = (int)strcspn(message, "\r\n"); /* a request id and the time follow */
-
-    if (*request->code)
-        err_set(err, "the server answered %s (HTTP %d)%s%.*s", request->code, request->call.status, length ? ": " : "",
-                length, message);
-    else
-        err_set(err, "the server answered HTTP %d", request->call.status);
-    if (azure->tokens)
-        token_redact(azure->tokens, err);
-    add_hint(request, reply, err);
-}
-
 /* A wrong clock has the same code as a wrong key, so the reply's date decides. */
-static bool correct_clock(struct azure_request *request)
+static bool correct_clock(struct bucket_request *request)
 {
-    struct azure *azure = request->azure;
-    const char *date = http_reply_header(&request->call, "date");
-    int64_t server_ms;
-    if (!request->dated_ms || request->clock_corrected || !date || !http_parse_date(date, &server_ms) ||
-        llabs(server_ms - request->dated_ms) < NOTABLE_SKEW_MS)
+    int64_t dated_ms = ((struct azure_request *)request)->dated_ms, server_ms;
+    if (!dated_ms || request->clock_corrected || !http_reply_date(&request->call, &server_ms) ||
+        llabs(server_ms - dated_ms) < NOTABLE_SKEW_MS)
         return false;
-
-    int64_t offset_ms = server_ms - clock_wall_ms();
-    if (!azure->clock_offset_ms)
-        log_warn("this machine's clock is %s %s Azure's; signing with the server's time",
-                 duration_phrase(llabs(offset_ms)).text, offset_ms > 0 ? "behind" : "ahead of");
-    azure->clock_offset_ms = offset_ms;
-    return request->clock_corrected = true;
+    bucket_correct_clock(request, server_ms, "Azure");
+    return true;
 }
 
 /* As in Microsoft's SDK, every 5xx passes but these two. A wrong checksum means damage on the way. */
-static bool may_pass(const struct azure_request *request)
+static bool may_pass(const struct bucket_request *request)
 {
     int status = request->call.status;
     return http_status_may_pass(status) || (status >= 500 && status != 501 && status != 505) ||
-           azure_code_is(request, "Crc64Mismatch");
+           bucket_code_is(request, "Crc64Mismatch");
 }
 
-enum http_verdict azure_judge_refusal(struct azure_request *request, struct err *err)
+enum http_verdict azure_judge_refusal(struct bucket_request *request, struct err *err)
 {
-    struct token_source *tokens = request->azure->tokens;
-    struct xml *reply = xml_parse(buf_text(&request->call.reply), request->call.reply.length);
+    const struct azure *azure = request->store->state;
+    struct provider *provider = request->store->provider;
     const char *code = http_reply_header(&request->call, "x-ms-error-code");
-    text_copy(request->code, sizeof request->code, code ? code : xml_text(reply, "Code"));
-    describe(request, reply, err);
-    xml_free(reply);
+    text_copy(request->code, sizeof request->code, code ? code : xml_text(request->reply, "Code"));
+
+    const char *message = xml_text(request->reply, "Message");
+    if (azure->account.sas && quotes_signature(azure->account.sas, message))
+        message = "";
+    auto_free char *said = mem_strndup(message, strcspn(message, "\r\n")); /* a request id and the time follow */
+    bucket_describe(request, said, err);
+    provider_redact(provider, err);
+    add_hint(request, err);
 
     if (is_unauthenticated(request) &&
-        (correct_clock(request) || (tokens && token_refused(tokens, &request->token_use))))
+        (correct_clock(request) || (provider && provider_refused(provider, &request->lease_use))))
         return HTTP_AGAIN;
     return may_pass(request) ? HTTP_RETRY : HTTP_FAIL;
 }

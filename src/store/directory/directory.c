@@ -1,4 +1,4 @@
-/* Names, reading and deleting. */
+/* The URL, reading and deleting. */
 #include "directory.h"
 
 #include <errno.h>
@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../local.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/text.h"
@@ -35,48 +34,15 @@ char *directory_normalize_path(const char *path, struct err *err)
     return NULL;
 }
 
-static char *normalize(const char *rest, struct err *err)
+static char *normalize(const struct store_backend *backend, const char *rest, struct err *err)
 {
+    (void)backend;
     const char *path = text_after(rest, "localhost/") ? strchr(rest, '/') : rest;
     if (*path == '/')
         return directory_normalize_path(path, err);
     err_set(err, "a file:// URL must hold an absolute path and no host");
     err_hint(err, "write it with three slashes, like file:///mnt/shared/job, or give just the path");
     return NULL;
-}
-
-char *directory_path(const struct store *store, const char *key)
-{
-    return mem_format("%s/%s", store->config.url, key);
-}
-
-char *directory_parent(const char *path)
-{
-    size_t length = (size_t)(strrchr(path, '/') - path);
-    return mem_strndup(path, length ? length : 1);
-}
-
-int directory_sync(const char *path, struct err *err)
-{
-    auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0 && fsync(fd) == 0)
-        return 0;
-    /* Network and FUSE file systems may have nothing to sync, and a drop box cannot be opened. */
-    if (errno == EINVAL || errno == ENOTSUP || errno == ENOSYS || (fd < 0 && (errno == EACCES || errno == ENOENT)))
-        return 0;
-    local_fail(err, path);
-    return err_wrap(err, "sync directory");
-}
-
-void directory_remove_empty(const struct store *store, const char *key)
-{
-    auto_free char *path = directory_path(store, key);
-    char *inside = path + strlen(store->config.url) + 1;
-    for (char *slash; (slash = strrchr(inside, '/'));) {
-        *slash = '\0';
-        if (rmdir(path) < 0 && errno != ENOENT)
-            return;
-    }
 }
 
 /* Returns the descriptor. Opening does not block, so that a pipe in an object's place is an error and not a hang. */

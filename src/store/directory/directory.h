@@ -2,21 +2,22 @@
 #pragma once
 
 #include "../backend.h"
-#include "../temporary.h"
 
 #define DIRECTORY_COPY_BYTES ((size_t)256 << 10)
 
 char *directory_normalize_path(const char *path, struct err *err);
+
+/* write.c */
 /* The caller frees these two. */
 char *directory_path(const struct store *store, const char *key);
 char *directory_parent(const char *path);
-
 /* Makes the names in a directory durable. */
 int directory_sync(const char *path, struct err *err);
 /* Removes the directories above `key` that are empty, short of the store's own. */
 void directory_remove_empty(const struct store *store, const char *key);
-
-int directory_list(struct store *store, const char *prefix, const struct store_visitor *visitor, struct err *err);
-int directory_abort_uploads(struct store *store, const char *prefix, const struct store_judge *judge, struct err *err);
 int directory_create(struct store *store, const char *key, const void *bytes, size_t length, struct err *err);
 int directory_upload(struct store *store, const struct store_transfer *transfer, struct err *err);
+
+/* walk.c */
+int directory_list(struct store *store, const char *prefix, const struct store_visitor *visitor, struct err *err);
+int directory_abort_uploads(struct store *store, const char *prefix, const struct store_judge *judge, struct err *err);

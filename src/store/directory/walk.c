@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../local.h"
 #include "directory.h"
 #include "tfsup/base/text.h"
 

@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../local.h"
 #include "directory.h"
 #include "tfsup/base/crc32c.h"
 #include "tfsup/base/text.h"
@@ -31,6 +30,40 @@ struct batch {
     size_t count;
     struct strlist unsynced; /* directories that got new names */
 };
+
+char *directory_path(const struct store *store, const char *key)
+{
+    return mem_format("%s/%s", store->config.url, key);
+}
+
+char *directory_parent(const char *path)
+{
+    size_t length = (size_t)(strrchr(path, '/') - path);
+    return mem_strndup(path, length ? length : 1);
+}
+
+int directory_sync(const char *path, struct err *err)
+{
+    auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && fsync(fd) == 0)
+        return 0;
+    /* Network and FUSE file systems may have nothing to sync, and a drop box cannot be opened. */
+    if (errno == EINVAL || errno == ENOTSUP || errno == ENOSYS || (fd < 0 && (errno == EACCES || errno == ENOENT)))
+        return 0;
+    local_fail(err, path);
+    return err_wrap(err, "sync directory");
+}
+
+void directory_remove_empty(const struct store *store, const char *key)
+{
+    auto_free char *path = directory_path(store, key);
+    char *inside = path + strlen(store->config.url) + 1;
+    for (char *slash; (slash = strrchr(inside, '/'));) {
+        *slash = '\0';
+        if (rmdir(path) < 0 && errno != ENOENT)
+            return;
+    }
+}
 
 static void drop_drafts(struct batch *batch)
 {

@@ -1,122 +1,162 @@
-/* A request with its token, and what counts as its success. */
-#include <stdlib.h>
+/* A request with its access token, and its errors: which pass, which a renewal cures, and what to do otherwise. */
 #include <string.h>
 
 #include "gcs.h"
 #include "tfsup/base/text.h"
 
-#define LONGEST_REPLY ((size_t)16 << 20)
+/* These come with status 400. The first three mean that the body was damaged on the way. */
+static const char *const passing_codes[] = {"BadDigest", "CrcMismatch", "IncompleteBody", "RequestTimeout"};
+static const char *const credential_codes[] = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"};
 
-void gcs_add_parameter(struct buf *query, const char *name, const char *value)
+/* By the start of the code. */
+static const struct {
+    const char *code, *hint;
+} hints[] = {
+    {"NoSuchBucket", "create the bucket, or check its name"},
+    {"NoSuchUpload", "a lifecycle rule or another writer may have discarded the upload"},
+    {"UserProjectMissing", "this is a Requester Pays bucket: name the project that pays in GOOGLE_CLOUD_QUOTA_PROJECT"},
+    {"UserProject", "check the quota project (GOOGLE_CLOUD_QUOTA_PROJECT, or quota_project_id in the credentials); the "
+                    "account needs serviceusage.services.use on it"},
+    {"RetentionPolicyNotMet", "the bucket's retention policy forbids deleting or replacing young objects: use a bucket "
+                              "without one"},
+    {"ObjectUnderActiveHold", "release the object's hold, or use a bucket that places none"},
+    {"CloudKms", "check the bucket's default Cloud KMS key, and that Cloud Storage's service agent may use it"},
+    {"AccountProblem", "check the billing account of the bucket's project"},
+    {"QuotaExceeded", "the store is full: free some space there, or raise its quota"},
+};
+
+int gcs_address(struct bucket_request *request, struct err *err)
 {
-    buf_format(query, "%s%s%s", query->length ? "&" : "", name, value ? "=" : "");
-    if (value)
-        http_encode(query, value, "");
-}
-
-bool gcs_code_is(const struct gcs_request *request, const char *code)
-{
-    return strcmp(request->code, code) == 0;
-}
-
-static int authorize(struct gcs_request *request, struct err *err)
-{
-    struct gcs *gcs = request->gcs;
-    request->sent_token = !gcs->anonymous;
-    if (gcs->anonymous)
-        return 0;
-    if (!token_may_go_to(&gcs->endpoint)) {
-        err_set(err, "%s asks for credentials, and a token is not sent over http://", gcs->endpoint.host);
-        return err_hint(err, "give " GCS_EMULATOR_VARIABLE " an https:// address, or unset it");
-    }
-    const char *token = token_get(gcs->tokens, &request->token_use, err);
-    if (!token)
-        return -1;
-    strlist_add_owned(&request->call.headers, mem_format("authorization: Bearer %s", token));
-    if (token_quota_project(gcs->tokens))
-        http_add_header(&request->call, "x-goog-user-project", token_quota_project(gcs->tokens));
-    return 0;
-}
-
-/* The token comes last, since `build` may read a part for long. */
-static int prepare(struct http_call *call, struct err *err)
-{
-    struct gcs_request *request = (struct gcs_request *)call;
-    const struct gcs *gcs = request->gcs;
-
-    request->code = "";
-    xml_free(take_pointer(&request->reply));
-    if ((request->key && gcs_check_key(gcs, request->key, err) < 0) ||
-        (request->build && request->build(request, err) < 0))
-        return -1;
+    const struct gcs *gcs = request->store->state;
+    struct http_call *call = &request->call;
 
     buf_format(&call->url, "%s://%s%s/%s", gcs->endpoint.secure ? "https" : "http", gcs->endpoint.host,
-               gcs->endpoint.path, gcs->bucket);
+               gcs->endpoint.path, gcs->bucket.name);
     if (request->key) {
         buf_add_char(&call->url, '/');
-        http_encode(&call->url, gcs->prefix, "/");
+        http_encode(&call->url, gcs->bucket.prefix, "/");
         http_encode(&call->url, request->key, "/");
     }
     if (request->query.length)
         buf_format(&call->url, "?%s", request->query.data);
-    return authorize(request, err);
+    if (!request->store->provider)
+        return 0;
+
+    if (!credentials_may_go_to(&gcs->endpoint)) {
+        err_set(err, "%s asks for credentials, and a token is not sent over http://", gcs->endpoint.host);
+        return err_hint(err, "give " GCS_EMULATOR_VARIABLE " an https:// address, or unset it");
+    }
+    const struct credentials *credentials = provider_get(request->store->provider, &request->lease_use, err);
+    if (!credentials)
+        return -1;
+    strlist_add_owned(&call->headers, mem_format("authorization: Bearer %s", credentials->access_token));
+    if (credentials->quota_project)
+        http_add_header(call, "x-goog-user-project", credentials->quota_project);
+    return 0;
 }
 
-static enum http_verdict judge_success(const struct gcs_request *request, struct err *err)
+static bool was_anonymous(const struct bucket_request *request)
 {
-    const struct http_call *call = &request->call;
-    bool stores = strcmp(call->method, "PUT") == 0;
-    if (request->result ? xml_is(request->reply, request->result) : !stores || http_reply_header(call, "etag"))
+    return !request->lease_use.serial;
+}
+
+/* The XML API answers a request without credentials with a 403, not a 401. */
+static bool wants_other_credentials(const struct bucket_request *request)
+{
+    return (was_anonymous(request) && text_after(xml_text(request->reply, "Details"), "Anonymous caller")) ||
+           request->call.status == 401 || bucket_code_is_among(request, credential_codes, COUNT_OF(credential_codes));
+}
+
+/* A request goes without credentials only until it is first refused; the provider bounds the rest. */
+static bool try_other_credentials(struct bucket_request *request)
+{
+    struct store *store = request->store;
+    struct http_config http = store_http_config(store);
+    if (!store->provider)
+        store->provider = provider_for_google(&http);
+    return was_anonymous(request) || provider_refused(store->provider, &request->lease_use);
+}
+
+/* For a reply that no Cloud Storage would give. */
+static void hint_at_endpoint(const struct gcs *gcs, struct err *err)
+{
+    if (gcs->emulated)
+        err_hint(err,
+                 "check that " GCS_EMULATOR_VARIABLE " names a server with Cloud Storage's XML API; many emulators "
+                 "have only the JSON API");
+    else
+        err_hint(err, "a proxy or firewall may have answered in place of %s", gcs->endpoint.host);
+}
+
+static void hint_at_access(const struct bucket_request *request, struct err *err)
+{
+    if (was_anonymous(request))
+        err_hint(err, "no credentials were sent, since " GCS_EMULATOR_VARIABLE " is set");
+    else if (strcasestr(err->text, "scope(s)") || strcasestr(err->text, "authentication scopes"))
+        err_hint(err, "the machine's access scopes forbid this, whatever the account's roles: give it the scope "
+                      "cloud-platform or devstorage.read_write");
+    else
+        err_hint(err,
+                 "the account needs roles/storage.objectUser on the bucket (roles/storage.objectViewer to read "
+                 "only); its token came from %s",
+                 provider_source(request->store->provider));
+}
+
+static void add_hint(const struct bucket_request *request, struct err *err)
+{
+    const struct gcs *gcs = request->store->state;
+    int status = request->call.status;
+    for (size_t i = 0; i < COUNT_OF(hints); i++) {
+        if (text_after(request->code, hints[i].code)) {
+            err_hint(err, "%s", hints[i].hint);
+            return;
+        }
+    }
+    if (wants_other_credentials(request))
+        err_hint(err,
+                 "the token from %s was refused: check that its account and key still exist, and this machine's "
+                 "clock",
+                 provider_source(request->store->provider));
+    else if (status == 403 && *request->code)
+        hint_at_access(request, err);
+    else if (status == 429)
+        err_hint(err, "Cloud Storage limits the rate of requests to a bucket, and takes one write a second to a name");
+    else if (status / 100 == 3)
+        err_hint(err, "redirects are not followed, so that the token stays with %s", gcs->endpoint.host);
+    else if (!*request->code && !http_status_may_pass(status))
+        hint_at_endpoint(gcs, err);
+}
+
+static enum http_verdict judge_refusal(struct bucket_request *request, struct err *err)
+{
+    int status = request->call.status;
+    if (wants_other_credentials(request) && try_other_credentials(request))
+        return HTTP_AGAIN;
+
+    /* The message is mostly a stock phrase; the details name the account and the permission. */
+    const char *message = xml_text(request->reply, "Message"), *details = xml_text(request->reply, "Details");
+    auto_free char *said = mem_format("%.250s%s%.400s", message, *message && *details ? " " : "", details);
+    bucket_describe(request, said, err);
+    provider_redact(request->store->provider, err);
+    add_hint(request, err);
+    bool may_pass = status / 100 == 2 || http_status_may_pass(status) ||
+                    bucket_code_is_among(request, passing_codes, COUNT_OF(passing_codes));
+    return may_pass ? HTTP_RETRY : HTTP_FAIL;
+}
+
+enum http_verdict gcs_judge(struct bucket_request *request, struct err *err)
+{
+    if (bucket_is_refusal(request))
+        return judge_refusal(request, err);
+    if (bucket_check_whole(request, err) == 0)
         return HTTP_DONE;
 
     /* Cloud Storage itself labels its empty replies as HTML. */
-    const char *type = http_reply_header(call, "content-type");
-    if (type && call->reply.length && (text_after(type, "text/html") || text_after(type, "application/json"))) {
-        err_set(err, "the server answered with %s", text_after(type, "text/") ? "a web page" : "JSON");
-        gcs_hint_at_endpoint(request->gcs, err);
-        return HTTP_FAIL;
-    }
-    err_set(err, "the server's reply lacks %s", request->result ? request->result : "an ETag");
-    return HTTP_RETRY;
-}
-
-static enum http_verdict judge(struct http_call *call, struct err *err)
-{
-    struct gcs_request *request = (struct gcs_request *)call;
-    request->reply = xml_parse(buf_text(&call->reply), call->reply.length);
-    bool holds_an_error = xml_is(request->reply, "Error");
-    if (holds_an_error)
-        request->code = xml_text(request->reply, "Code");
-
-    enum http_verdict verdict =
-        call->status / 100 == 2 && !holds_an_error ? judge_success(request, err) : gcs_judge_refusal(request, err);
-    return request->review && verdict != HTTP_AGAIN ? request->review(request, verdict, err) : verdict;
-}
-
-struct gcs_request gcs_request_of(struct gcs *gcs, const char *method, const char *key)
-{
-    return (struct gcs_request){
-        .call = {.prepare = prepare, .judge = judge, .method = method, .body = "", .max_reply = LONGEST_REPLY},
-        .gcs = gcs,
-        .key = key,
-        .code = "",
-    };
-}
-
-void gcs_request_done(struct gcs_request *request)
-{
-    http_call_done(&request->call);
-    buf_done(&request->query);
-    xml_free(request->reply);
-}
-
-void gcs_request_free(struct http_call *call)
-{
-    gcs_request_done((struct gcs_request *)call);
-    free(call);
-}
-
-int gcs_run(struct gcs_request *request, struct err *err)
-{
-    return http_run(request->gcs->client, &request->call, err);
+    const char *type = http_reply_header(&request->call, "content-type");
+    if (!type || !request->call.reply.length ||
+        !(text_after(type, "text/html") || text_after(type, "application/json")))
+        return HTTP_RETRY;
+    err_set(err, "the server answered with %s", text_after(type, "text/") ? "a web page" : "JSON");
+    hint_at_endpoint(request->store->state, err);
+    return HTTP_FAIL;
 }

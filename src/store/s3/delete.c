@@ -2,25 +2,18 @@
 #include <string.h>
 
 #include "s3.h"
+#include "tfsup/base/log.h"
 
 #define BATCH_KEYS 1000
 
-static int delete_one(struct s3 *s3, const char *key, struct err *err)
+static int delete_one(struct store *store, const char *key, struct err *err)
 {
-    auto_done(s3_request_done) struct s3_request request = s3_request_of(s3, "DELETE", key);
-    return s3_run(&request, err) == 0 || s3_code_is(&request, "NoSuchKey") ? 0 : err_wrap(err, "%.300s", key);
-}
-
-static int build_batch(struct s3_request *request, struct err *err)
-{
-    (void)err;
-    http_add_header(&request->call, "content-md5",
-                    digest_of(DIGEST_MD5, request->body.data, request->body.length).text);
-    return 0;
+    auto_request struct bucket_request *request = bucket_request_new(store, "DELETE", key);
+    return bucket_run(request, err) == 0 || bucket_code_is(request, "NoSuchKey") ? 0 : err_wrap(err, "%.300s", key);
 }
 
 /* A good reply still lists the keys that failed. */
-static enum http_verdict review_batch(struct s3_request *request, enum http_verdict verdict, struct err *err)
+static enum http_verdict review_batch(struct bucket_request *request, enum http_verdict verdict, struct err *err)
 {
     if (verdict != HTTP_DONE)
         return verdict;
@@ -36,27 +29,29 @@ static enum http_verdict review_batch(struct s3_request *request, enum http_verd
     return verdict;
 }
 
-static int delete_together(struct s3 *s3, char *const *keys, size_t count, struct err *err)
+static int delete_together(struct store *store, char *const *keys, size_t count, struct err *err)
 {
-    auto_done(s3_request_done) struct s3_request request = s3_request_of(s3, "POST", NULL);
-    request.result = "DeleteResult";
-    request.build = build_batch;
-    request.review = review_batch;
-    request.call.slow = true;
-    sigv4_add_parameter(&request.parameters, "delete", "");
+    struct s3 *s3 = store->state;
+    auto_request struct bucket_request *request = bucket_request_new(store, "POST", NULL);
+    request->result = "DeleteResult";
+    request->review = review_batch;
+    request->call.slow = true;
+    http_add_parameter(&request->query, "delete", NULL);
 
-    buf_add_text(&request.body, "<Delete><Quiet>true</Quiet>");
+    buf_add_text(&request->body, "<Delete><Quiet>true</Quiet>");
     for (size_t i = 0; i < count; i++) {
-        auto_free char *name = mem_format("%s%s", s3->prefix, keys[i]);
-        buf_add_text(&request.body, "<Object>");
-        xml_add_element(&request.body, "Key", name);
-        buf_add_text(&request.body, "</Object>");
+        auto_free char *name = mem_format("%s%s", s3->bucket.prefix, keys[i]);
+        buf_add_text(&request->body, "<Object>");
+        xml_add_element(&request->body, "Key", name);
+        buf_add_text(&request->body, "</Object>");
     }
-    buf_add_text(&request.body, "</Delete>");
+    buf_add_text(&request->body, "</Delete>");
+    struct digest_text md5 = digest_of(DIGEST_MD5, request->body.data, request->body.length);
+    strlist_add_owned(&request->headers, mem_format("content-md5: %s", md5.text));
 
-    if (s3_run(&request, err) == 0)
+    if (bucket_run(request, err) == 0)
         return 0;
-    s3->deletes_singly = s3_lacks_feature(&request, "delete");
+    s3->deletes_singly = s3_lacks_feature(request, "delete");
     return -1;
 }
 
@@ -70,13 +65,27 @@ int s3_delete(struct store *store, const struct strlist *keys, struct err *err)
             count++;
 
         if (count < 2) {
-            if (delete_one(s3, keys->items[done++], err) < 0)
+            if (delete_one(store, keys->items[done++], err) < 0)
                 return -1;
-        } else if (delete_together(s3, keys->items + done, count, err) == 0) {
+        } else if (delete_together(store, keys->items + done, count, err) == 0) {
             done += count;
         } else if (!s3->deletes_singly) {
             return -1;
         }
     }
+    return 0;
+}
+
+int s3_abort_uploads(struct store *store, const char *prefix, const struct store_judge *judge, struct err *err)
+{
+    const struct s3 *s3 = store->state;
+    int saw_any = bucket_abort_uploads(store, prefix, judge, false, err);
+    if (saw_any < 0)
+        return -1;
+
+    /* MinIO finds uploads by a whole key or by no prefix at all. A policy may forbid the latter, which is no fault. */
+    if (!saw_any && (*s3->bucket.prefix || *prefix) && s3->endpoint.host &&
+        bucket_abort_uploads(store, prefix, judge, true, err) < 0)
+        log_debug("look for unfinished uploads in the whole bucket: %s", err->text);
     return 0;
 }

@@ -1,14 +1,13 @@
 /* S3's errors: which pass, which we can correct, and what a user can do about the rest. */
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "s3.h"
-#include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
+#include "tfsup/base/text.h"
 
 #define FULL_HINT "the store is full: free some space there, or raise its quota"
-#define TOKEN_HINT "AWS_SESSION_TOKEN is wrong or has expired: start with fresh credentials"
+#define SESSION_HINT "AWS_SESSION_TOKEN is wrong or has expired: start with fresh credentials"
 #define VIRTUAL_HINT "this server wants the bucket in its host name: set AWS_S3_ADDRESSING_STYLE=virtual"
 #define REGION_HINT "set AWS_REGION to the bucket's region"
 
@@ -39,9 +38,9 @@ static const struct {
 } lasting_codes[] = {
     {"InvalidAccessKeyId", "check AWS_ACCESS_KEY_ID, and that AWS_ENDPOINT_URL names the server that issued it"},
     {"SignatureDoesNotMatch", "check AWS_SECRET_ACCESS_KEY"},
-    {"ExpiredToken", TOKEN_HINT},
-    {"InvalidToken", TOKEN_HINT},
-    {"InvalidTokenId", TOKEN_HINT},
+    {"ExpiredToken", SESSION_HINT},
+    {"InvalidToken", SESSION_HINT},
+    {"InvalidTokenId", SESSION_HINT},
     {"NoSuchBucket", "create the bucket, or check its name and AWS_ENDPOINT_URL"},
     {"AccessDenied",
      "the keys need s3:ListBucket (without it a missing object is denied too), s3:GetObject, s3:PutObject, "
@@ -69,32 +68,27 @@ bool s3_code_may_pass(const char *code)
     return false;
 }
 
-bool s3_code_is(const struct s3_request *request, const char *code)
+bool s3_region_is_valid(const char *region)
 {
-    return strcmp(request->code, code) == 0;
+    return *region && strlen(region) < S3_REGION_SIZE && !region[strspn(region, S3_NAME_CHARACTERS)];
 }
 
-static bool concerns_encryption(const struct s3_request *request)
+static bool concerns_encryption(const struct bucket_request *request)
 {
+    const struct s3 *s3 = request->store->state;
     const char *message = xml_text(request->reply, "Message");
-    return strncasecmp(request->code, "kms", 3) == 0 || (request->s3->encryption && strcasestr(message, "encryption"));
+    return strncasecmp(request->code, "kms", 3) == 0 || (s3->encryption && strcasestr(message, "encryption"));
 }
 
-static bool concerns_keys(const struct s3_request *request)
+static bool concerns_keys(const struct bucket_request *request)
 {
-    for (size_t i = 0; i < COUNT_OF(key_codes); i++)
-        if (s3_code_is(request, key_codes[i]))
-            return true;
+    if (bucket_code_is_among(request, key_codes, COUNT_OF(key_codes)))
+        return true;
     /* The reply to HEAD has no body to give a reason in. */
     return strcmp(request->call.method, "HEAD") == 0 && (request->call.status == 400 || request->call.status == 403);
 }
 
-static bool keys_can_change(const struct s3 *s3)
-{
-    return s3->identity.source != AWS_ENVIRONMENT || s3->identity.role_count;
-}
-
-bool s3_lacks_feature(const struct s3_request *request, const char *word)
+bool s3_lacks_feature(const struct bucket_request *request, const char *word)
 {
     const struct http_call *call = &request->call;
     if (concerns_encryption(request))
@@ -107,65 +101,56 @@ bool s3_lacks_feature(const struct s3_request *request, const char *word)
 }
 
 /* Only the region is taken from a redirect. Its Location is never followed, so the keys stay with the chosen host. */
-static bool correct_region(struct s3_request *request)
+static bool correct_region(struct bucket_request *request)
 {
+    struct s3_request *own = (struct s3_request *)request;
+    struct s3 *s3 = request->store->state;
     int status = request->call.status;
     const char *region = http_reply_header(&request->call, "x-amz-bucket-region");
     if (!region)
         region = xml_text(request->reply, "Region");
     /* R2 knows none of AWS's regions, one of which ECS and EKS put in every task's environment. */
-    if (s3_code_is(request, "InvalidRegionName"))
+    if (bucket_code_is(request, "InvalidRegionName"))
         region = "auto";
-    if ((status != 301 && status != 307 && status != 400) || request->region_corrected || !s3_region_is_valid(region) ||
-        strcmp(region, request->signed_region) == 0)
+    if ((status != 301 && status != 307 && status != 400) || own->region_corrected || !s3_region_is_valid(region) ||
+        strcmp(region, own->signed_region) == 0)
         return false;
 
-    if (strcmp(region, request->s3->region) != 0)
-        log_debug("bucket %s is in region %s", request->s3->bucket, region);
-    text_copy(request->s3->region, sizeof request->s3->region, region);
-    return request->region_corrected = true;
+    if (strcmp(region, s3->region) != 0)
+        log_debug("bucket %s is in region %s", s3->bucket.name, region);
+    text_copy(s3->region, sizeof s3->region, region);
+    return own->region_corrected = true;
 }
 
-static bool correct_clock(struct s3_request *request)
+static bool correct_clock(struct bucket_request *request)
 {
-    const char *date = http_reply_header(&request->call, "date");
     int64_t server_ms;
-    if (!s3_code_is(request, "RequestTimeTooSkewed") || request->clock_corrected || !date ||
-        !http_parse_date(date, &server_ms))
+    if (!bucket_code_is(request, "RequestTimeTooSkewed") || request->clock_corrected ||
+        !http_reply_date(&request->call, &server_ms))
         return false;
-
-    int64_t offset_ms = server_ms - clock_wall_ms();
-    if (!request->s3->clock_offset_ms)
-        log_warn("this machine's clock is %s %s the S3 server's; signing with the server's time",
-                 duration_phrase(llabs(offset_ms)).text, offset_ms > 0 ? "behind" : "ahead of");
-    request->s3->clock_offset_ms = offset_ms;
-    return request->clock_corrected = true;
+    bucket_correct_clock(request, server_ms, "the S3 server");
+    return true;
 }
 
 /* The one that was sent, which a renewal may have replaced since. */
-static const char *session_token_of(const struct s3_request *request)
+static const char *session_token_of(const struct bucket_request *request)
 {
-    const char *token = NULL;
-    for (size_t i = 0; !token && i < request->call.headers.count; i++)
-        token = text_after(request->call.headers.items[i], "x-amz-security-token: ");
-    return token;
+    const char *value = NULL;
+    for (size_t i = 0; !value && i < request->call.headers.count; i++)
+        value = text_after(request->call.headers.items[i], "x-amz-security-token: ");
+    return value;
 }
 
-/* Other elements than Code and Message may repeat the request, with its token. */
-static void describe(const struct s3_request *request, struct err *err)
+/* Other elements than Code and Message may repeat the request, with its session token. */
+static void describe(const struct bucket_request *request, struct err *err)
 {
     int status = request->call.status;
     const char *message = xml_text(request->reply, "Message");
-    if (aws_quotes(message, session_token_of(request)))
-        message = "";
-    if (*request->code)
-        err_set(err, "the server answered %.80s (HTTP %d)%s%.400s", request->code, status, *message ? ": " : "",
-                message);
-    else
-        err_set(err, "the server answered HTTP %d", status);
+    auto_free char *said = mem_format("%.400s", aws_quotes(message, session_token_of(request)) ? "" : message);
+    bucket_describe(request, said, err);
 
     /* Whatever stops MinIO from writing a body, it blames the sender. */
-    if (s3_code_is(request, "IncompleteBody"))
+    if (bucket_code_is(request, "IncompleteBody"))
         err_set(err, "the server answered IncompleteBody (HTTP %d): its disk is full, or the body was cut on the way",
                 status);
 
@@ -182,22 +167,22 @@ static void describe(const struct s3_request *request, struct err *err)
         err_hint(err, "check that AWS_ENDPOINT_URL names an S3 server, with the right scheme and port");
 }
 
-enum http_verdict s3_judge_refusal(struct s3_request *request, struct err *err)
+enum http_verdict s3_judge_refusal(struct bucket_request *request, struct err *err)
 {
+    struct provider *provider = request->store->provider;
     if (correct_region(request) || correct_clock(request))
         return HTTP_AGAIN;
-    bool renewable = concerns_keys(request) && keys_can_change(request->s3);
-    bool denied = s3_code_is(request, "AccessDenied");
+    bool renewable = concerns_keys(request) && provider_can_renew(provider);
+    bool denied = bucket_code_is(request, "AccessDenied");
     describe(request, err);
-    if (renewable && (denied ? lease_doubted : lease_refused)(&request->s3->identity.lease, &request->lease_use))
+    if (renewable && (denied ? provider_doubted : provider_refused)(provider, &request->lease_use))
         return HTTP_AGAIN;
     if (renewable && !denied) {
-        err_hint(err, "the keys came from %s, and were refused again after a renewal",
-                 aws_identity_origin(&request->s3->identity));
+        err_hint(err, "the keys came from %s, and were refused again after a renewal", provider_source(provider));
         return HTTP_FAIL;
     }
     for (size_t i = 0; i < COUNT_OF(lasting_codes); i++) {
-        if (s3_code_is(request, lasting_codes[i].code)) {
+        if (bucket_code_is(request, lasting_codes[i].code)) {
             err_hint(err, "%s", lasting_codes[i].hint);
             return HTTP_FAIL;
         }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../each.h"
+#include "../parallel.h"
 #include "webhdfs.h"
 
 struct deletion {
@@ -81,7 +81,6 @@ static size_t depth_of(const char *key)
 /* No writer can lose its directory to this, since HDFS makes a file and its parents in one step. */
 int webhdfs_delete(struct store *store, const struct strlist *keys, struct err *err)
 {
-    const struct webhdfs *hdfs = store->state;
     auto_strlist struct strlist possible = {0};
     size_t deepest = 0;
     for (size_t i = 0; i < keys->count; i++) {
@@ -93,14 +92,14 @@ int webhdfs_delete(struct store *store, const struct strlist *keys, struct err *
     }
     if (!possible.count)
         return 0;
-    if (each_key(store, hdfs->client, &possible, file_deletion_new, deletion_free, err) < 0)
+    if (parallel_each_key(store, &possible, file_deletion_new, deletion_free, err) < 0)
         return -1;
 
     strlist_sort(&possible);
     for (size_t depth = deepest; depth; depth--) {
         auto_strlist struct strlist directories = {0};
         find_directories(&possible, depth, &directories);
-        if (each_key(store, hdfs->client, &directories, directory_deletion_new, deletion_free, err) < 0)
+        if (parallel_each_key(store, &directories, directory_deletion_new, deletion_free, err) < 0)
             return -1;
     }
     return 0;

@@ -33,7 +33,7 @@ static int build_page(struct webhdfs_request *request, struct err *err)
     walk->paged = walk->after || !request->hdfs->lacks_pages;
     webhdfs_ask(request, "GET", walk->paged ? "LISTSTATUS_BATCH" : "LISTSTATUS", key);
     if (walk->after)
-        webhdfs_add_parameter(request, "startafter", walk->after);
+        http_add_parameter(&request->query, "startafter", walk->after);
     return 0;
 }
 

@@ -1,9 +1,7 @@
 /* Reads objects, whole or in ranges. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "../local.h"
 #include "../range.h"
 #include "webhdfs.h"
 
@@ -43,50 +41,45 @@ int webhdfs_get(struct store *store, const char *key, const struct store_sink *s
 struct download {
     struct webhdfs_request request;
     struct range range;
-    struct http_call as_http; /* the exchange as range.h knows it */
     bool overran;
     enum http_verdict doubt; /* unless HTTP_DONE, the size is being asked for; this holds if it is right */
     struct err cause;
 };
 
-static bool is_last(const struct parallel_task *task)
+static bool is_last(const struct parallel_step *step)
 {
-    return task->part + 1 == task->file->part_count;
+    return step->part + 1 == step->file->part_count;
 }
 
 static int build_download(struct webhdfs_request *request, struct err *err)
 {
     struct download *download = (struct download *)request;
-    const struct parallel_task *task = download->range.task;
+    const struct parallel_step *step = download->range.step;
     (void)err;
     if (download->doubt != HTTP_DONE) {
         request->call.write = NULL;
-        webhdfs_ask(request, "GET", "GETFILESTATUS", task->file->file->key);
+        webhdfs_ask(request, "GET", "GETFILESTATUS", step->file->file->key);
         return 0;
     }
 
-    http_call_done(&download->as_http);
-    range_ask(&download->range, &download->as_http);
-    uint64_t done = request->call.resumed_at = download->as_http.resumed_at;
-    download->as_http.status = 206;
-    strlist_add_owned(&download->as_http.reply_headers,
-                      mem_format("content-range: bytes %" PRIu64 "-/*", task->offset + done));
+    uint64_t done = request->call.resumed_at = range_resume(&download->range);
     download->overran = false;
-    webhdfs_ask(request, "GET", "OPEN", task->file->file->key);
-    buf_format(&request->parameters, "&offset=%" PRIu64 "&length=%" PRIu64, task->offset + done,
-               task->length - done + is_last(task));
+    webhdfs_ask(request, "GET", "OPEN", step->file->file->key);
+    buf_format(&request->query, "&offset=%" PRIu64 "&length=%" PRIu64, step->offset + done,
+               step->length - done + is_last(step));
     return 0;
 }
 
 static int write_download(struct http_call *call, const void *bytes, size_t length, uint64_t offset, struct err *err)
 {
     struct download *download = (struct download *)call;
-    const struct parallel_task *task = download->range.task;
-    if (is_last(task) && !download->overran && length == task->length - download->range.done + 1) {
+    const struct parallel_step *step = download->range.step;
+    (void)offset;
+    if (is_last(step) && !download->overran && length == step->length - download->range.done + 1) {
         download->overran = true;
         length--;
     }
-    return range_take(&download->range, &download->as_http, bytes, length, offset, err);
+    return range_take(&download->range, bytes, length, ERR_OTHER, err);
 }
 
 static enum http_verdict review_size(struct download *download, struct err *err)
@@ -96,7 +89,7 @@ static enum http_verdict review_size(struct download *download, struct err *err)
     uint64_t size;
     if (!webhdfs_number(status, "length", &size))
         return webhdfs_strange_reply(&download->request, err);
-    if (local_check_size(download->range.task->file->file, size, err) < 0)
+    if (local_check_size(download->range.step->file->file, size, err) < 0)
         return HTTP_FAIL;
     *err = download->cause;
     download->doubt = HTTP_DONE;
@@ -118,7 +111,7 @@ static enum http_verdict review_download(struct webhdfs_request *request, enum h
         err_set(err, "the server sent more bytes than expected");
         verdict = HTTP_FAIL;
     } else if (verdict == HTTP_DONE) {
-        verdict = range_judge(&download->range, &download->as_http, err);
+        verdict = range_end(&download->range, err);
     } else if (!webhdfs_threw(request, "IOException") && !webhdfs_threw(request, "EOFException")) {
         return verdict;
     }
@@ -127,10 +120,10 @@ static enum http_verdict review_download(struct webhdfs_request *request, enum h
     return verdict == HTTP_DONE ? HTTP_DONE : HTTP_AGAIN;
 }
 
-static struct http_call *download_new(struct store *store, const struct parallel_task *task)
+static struct http_call *download_new(struct store *store, const struct parallel_step *step)
 {
     struct download *download = mem_alloc(1, sizeof *download);
-    *download = (struct download){.request = webhdfs_request_of(store->state), .range.task = task, .doubt = HTTP_DONE};
+    *download = (struct download){.request = webhdfs_request_of(store->state), .range.step = step, .doubt = HTTP_DONE};
     download->request.build = build_download;
     download->request.review = review_download;
     download->request.call.write = write_download;
@@ -141,7 +134,6 @@ static void download_free(struct http_call *call)
 {
     struct download *download = (struct download *)call;
     webhdfs_request_done(&download->request);
-    http_call_done(&download->as_http);
     range_done(&download->range);
     free(download);
 }
@@ -150,6 +142,5 @@ int webhdfs_download(struct store *store, const struct store_transfer *transfer,
 {
     static const struct parallel_method method = {
         .part_size = range_part_size, .call_new = download_new, .call_free = download_free};
-    const struct webhdfs *hdfs = store->state;
-    return parallel_transfer(store, hdfs->client, &method, transfer, err);
+    return parallel_transfer(store, &method, transfer, err);
 }

@@ -4,7 +4,7 @@
 #include "tfsup/base/text.h"
 #include "webhdfs.h"
 
-#define MOST_NEW_TOKENS 5
+#define MOST_REREADS 5
 #define MESSAGE_BYTES 400
 #define QUOTA_HINT "the quota is full: free some space, or have it raised; \"hdfs dfs -count -q\" shows it"
 
@@ -40,12 +40,12 @@ bool webhdfs_is_absent(const struct webhdfs_request *request)
     return webhdfs_threw(request, "FileNotFoundException");
 }
 
-/* A server may quote the request, whose token may also be one that a namenode put in its redirect. */
-static void add_without_tokens(struct buf *out, const char *text, const char *token)
+/* A server may quote the request, whose delegation token may also be one that a namenode put in its redirect. */
+static void add_without_secrets(struct buf *out, const char *text, const char *secret)
 {
     while (*text && *text != '\n' && out->length < MESSAGE_BYTES) {
         const char *value = text_after(text, "delegation=");
-        const char *after = value ? value + strcspn(value, "& \n") : token ? text_after(text, token) : NULL;
+        const char *after = value ? value + strcspn(value, "& \n") : secret ? text_after(text, secret) : NULL;
         if (after)
             buf_add_text(out, "(token)");
         else
@@ -58,9 +58,9 @@ static void describe(const struct webhdfs_request *request, struct err *err)
 {
     auto_buf struct buf said = {0};
     if (*request->exception) {
-        add_without_tokens(&said, request->exception, request->token);
+        add_without_secrets(&said, request->exception, request->delegation_token);
         buf_add_text(&said, ": ");
-        add_without_tokens(&said, request->message, request->token);
+        add_without_secrets(&said, request->message, request->delegation_token);
     } else {
         buf_format(&said, "HTTP %d", request->call.status);
     }
@@ -70,12 +70,19 @@ static void describe(const struct webhdfs_request *request, struct err *err)
         err_set(err, "%s answered %s", request->hdfs->namenodes.items[request->namenode], said.data);
 }
 
-/* A failure to check a token comes wrapped, with the cause in the message. */
+/* A failure to check a delegation token comes wrapped, with the cause in the message. */
 static bool caused_by(const struct webhdfs_request *request, const char *exception)
 {
     return webhdfs_threw(request, exception) ||
            ((webhdfs_threw(request, "SecurityException") || webhdfs_threw(request, "InvalidToken")) &&
             strstr(request->message, exception));
+}
+
+void webhdfs_fail_over(const struct webhdfs_request *request)
+{
+    struct webhdfs *hdfs = request->hdfs;
+    if (hdfs->active == request->namenode)
+        hdfs->active = (hdfs->active + 1) % hdfs->namenodes.count;
 }
 
 static enum http_verdict try_next_namenode(struct webhdfs_request *request)
@@ -87,20 +94,22 @@ static enum http_verdict try_next_namenode(struct webhdfs_request *request)
     return HTTP_RETRY;
 }
 
-static enum http_verdict judge_identity(struct webhdfs_request *request, struct err *err)
+static enum http_verdict judge_credentials(struct webhdfs_request *request, struct err *err)
 {
     struct webhdfs *hdfs = request->hdfs;
     struct err unreadable;
     /* The file may be in the middle of being written again. */
-    if (webhdfs_read_token(hdfs, &unreadable) < 0 && request->new_tokens++ < MOST_NEW_TOKENS)
+    if (hadoop_credentials_read(&hdfs->credentials, &hdfs->namenodes, &unreadable) < 0 &&
+        request->rereads++ < MOST_REREADS)
         return HTTP_RETRY;
-    if (hdfs->token && (!request->token || strcmp(hdfs->token, request->token) != 0) &&
-        request->new_tokens++ < MOST_NEW_TOKENS)
+    if (hdfs->credentials.delegation_token &&
+        (!request->delegation_token || strcmp(hdfs->credentials.delegation_token, request->delegation_token) != 0) &&
+        request->rereads++ < MOST_REREADS)
         return HTTP_AGAIN;
 
     const char *challenge = http_reply_header(&request->call, "www-authenticate");
-    if (request->token) {
-        err_wrap(err, "the delegation token from %s was refused", hdfs->token_variable);
+    if (request->delegation_token) {
+        err_wrap(err, "the delegation token from %s was refused", hdfs->credentials.variable);
         err_hint(err,
                  "it may have expired, or be another cluster's: renew it, or fetch a new one with \"hdfs fetchdt\"; "
                  "a token's file is read again after each refusal");
@@ -116,12 +125,13 @@ static enum http_verdict judge_identity(struct webhdfs_request *request, struct 
     return HTTP_FAIL;
 }
 
-/* The filter that checks tokens answers with a page of the web server's, not with JSON. */
-static bool refuses_identity(const struct webhdfs_request *request)
+/* The filter that checks delegation tokens answers with a page of the web server's, not with JSON. */
+static bool refuses_credentials(const struct webhdfs_request *request)
 {
     if (caused_by(request, "InvalidToken"))
         return true;
-    return request->call.status == 401 || (request->call.status == 403 && !*request->exception && request->token);
+    return request->call.status == 401 ||
+           (request->call.status == 403 && !*request->exception && request->delegation_token);
 }
 
 static enum http_verdict judge_without_exception(struct webhdfs_request *request, struct err *err)
@@ -152,8 +162,8 @@ enum http_verdict webhdfs_judge_refusal(struct webhdfs_request *request, struct 
     }
     if (caused_by(request, "RetriableException") || webhdfs_threw(request, "SafeModeException"))
         return try_next_namenode(request);
-    if (refuses_identity(request))
-        return judge_identity(request, err);
+    if (refuses_credentials(request))
+        return judge_credentials(request, err);
     if (!*request->exception)
         return judge_without_exception(request, err);
 

@@ -9,6 +9,17 @@
 #define LONGEST_REPLY ((size_t)32 << 20)
 #define WHOLE_NUMBER_MAX 9007199254740992.0 /* the last that a double holds exactly */
 
+int webhdfs_check_name(const char *name, struct err *err)
+{
+    const char *end = name;
+    while (*end && *end != ':' && text_utf8_length(end))
+        end += text_utf8_length(end);
+    if (!*end)
+        return 0;
+    err_set(err, "HDFS takes only names in UTF-8 and without a colon");
+    return err_hint(err, "choose another name, or leave the file out");
+}
+
 bool webhdfs_number(const cJSON *object, const char *name, uint64_t *number)
 {
     double value = cJSON_GetNumberValue(json_member(object, name));
@@ -21,33 +32,16 @@ void webhdfs_ask(struct webhdfs_request *request, const char *method, const char
 {
     request->call.method = method;
     request->operation = operation;
-    buf_clear(&request->parameters);
+    buf_clear(&request->query);
+    http_add_parameter(&request->query, "op", operation);
     buf_clear(&request->path);
     buf_format(&request->path, "%s%s%s", request->hdfs->root, *key || !*request->hdfs->root ? "/" : "", key);
-}
-
-static void add_parameter(struct buf *query, const char *name, const char *value)
-{
-    buf_format(query, "&%s=", name);
-    http_encode(query, value, "");
-}
-
-void webhdfs_add_parameter(struct webhdfs_request *request, const char *name, const char *value)
-{
-    add_parameter(&request->parameters, name, value);
 }
 
 void webhdfs_ask_delete(struct webhdfs_request *request, const char *key)
 {
     webhdfs_ask(request, "DELETE", "DELETE", key);
-    webhdfs_add_parameter(request, "recursive", "false");
-}
-
-void webhdfs_fail_over(const struct webhdfs_request *request)
-{
-    struct webhdfs *hdfs = request->hdfs;
-    if (hdfs->active == request->namenode)
-        hdfs->active = (hdfs->active + 1) % hdfs->namenodes.count;
+    http_add_parameter(&request->query, "recursive", "false");
 }
 
 static bool asks(const struct webhdfs_request *request, const char *operation)
@@ -60,7 +54,7 @@ static bool needs_datanode(const struct webhdfs_request *request)
     return asks(request, "CREATE") || asks(request, "OPEN") || asks(request, "GETFILECHECKSUM");
 }
 
-/* The only place where a token enters a request. */
+/* The only place where the delegation token enters a request. */
 static void address_namenode(struct webhdfs_request *request)
 {
     const struct webhdfs *hdfs = request->hdfs;
@@ -69,14 +63,15 @@ static void address_namenode(struct webhdfs_request *request)
     request->namenode = hdfs->active;
     buf_format(url, "%s://%s/webhdfs/v1", hdfs->secure ? "https" : "http", hdfs->namenodes.items[hdfs->active]);
     http_encode(url, request->path.data, "/");
-    buf_format(url, "?op=%s%s", request->operation, buf_text(&request->parameters));
+    buf_format(url, "?%s", request->query.data);
 
-    free(request->token);
-    request->token = hdfs->token ? mem_strdup(hdfs->token) : NULL;
-    if (hdfs->token)
-        add_parameter(url, "delegation", hdfs->token);
+    free(request->delegation_token);
+    request->delegation_token =
+        hdfs->credentials.delegation_token ? mem_strdup(hdfs->credentials.delegation_token) : NULL;
+    if (hdfs->credentials.delegation_token)
+        http_add_parameter(url, "delegation", hdfs->credentials.delegation_token);
     else if (hdfs->user)
-        add_parameter(url, "user.name", hdfs->user);
+        http_add_parameter(url, "user.name", hdfs->user);
 
     /*
      * For one attempt only, since it may be the only datanode that will do. Namenodes know one by its IP address, and
@@ -87,7 +82,7 @@ static void address_namenode(struct webhdfs_request *request)
     request->datanode_failed = false;
     request->excluding = *request->to_exclude && needs_datanode(request);
     if (request->excluding) {
-        add_parameter(url, "excludedatanodes", request->to_exclude);
+        http_add_parameter(url, "excludedatanodes", request->to_exclude);
         *request->to_exclude = '\0';
     }
 }
@@ -136,8 +131,8 @@ static bool leads_to_webhdfs(const char *location)
 }
 
 /*
- * A datanode needs the token, and the namenode puts it in the location. So that is taken from a namenode of the URL
- * alone, for one step, and with nothing added.
+ * A datanode needs the delegation token, and the namenode puts it in the location. So that is taken from a namenode of
+ * the URL alone, for one step, and with nothing added.
  */
 static enum http_verdict follow(struct webhdfs_request *request, struct err *err)
 {
@@ -176,7 +171,7 @@ static enum http_verdict judge_success(struct webhdfs_request *request, struct e
         (asks(request, "DELETE") && !cJSON_IsBool(json_member(request->reply, "boolean"))))
         return webhdfs_strange_reply(request, err);
     request->datanode_failed = false;
-    request->hops = request->new_tokens = 0;
+    request->hops = request->rereads = 0;
     return HTTP_DONE;
 }
 
@@ -208,9 +203,9 @@ void webhdfs_request_done(struct webhdfs_request *request)
     http_call_done(&request->call);
     cJSON_Delete(request->reply);
     buf_done(&request->path);
-    buf_done(&request->parameters);
+    buf_done(&request->query);
     free(request->location);
-    free(request->token);
+    free(request->delegation_token);
 }
 
 int webhdfs_run(struct webhdfs_request *request, struct err *err)

@@ -2,19 +2,16 @@
 #pragma once
 
 #include "../backend.h"
-#include "../temporary.h"
-#include "tfsup/http.h"
 #include "tfsup/json.h"
 
 struct webhdfs {
-    struct http_client *client;
+    struct http_client *client; /* the store's */
     bool secure;
     struct strlist namenodes; /* "host:port" */
     size_t active;            /* the one to ask next */
     char *root;               /* "" or like "/a/b" */
     const char *user;         /* may be NULL */
-    char *token;              /* may be NULL */
-    const char *token_variable;
+    struct hadoop_credentials credentials;
 
     /* What the cluster has shown of itself. */
     uint64_t chunk_bytes, block_bytes;
@@ -36,36 +33,29 @@ struct webhdfs_request {
     bool at_datanode;                /* where the last attempt went */
 
     const char *operation;
-    struct buf path, parameters;
-    char *location;       /* where the next attempt goes, if not to a namenode */
-    char *token;          /* the one last sent */
-    size_t namenode;      /* the one last asked */
-    size_t hops;          /* to other namenodes since the last back-off */
-    unsigned new_tokens;  /* since the last success */
-    bool datanode_failed; /* until it has answered well */
+    struct buf path, query;
+    char *location;         /* where the next attempt goes, if not to a namenode */
+    char *delegation_token; /* the one last sent */
+    size_t namenode;        /* the one last asked */
+    size_t hops;            /* to other namenodes since the last back-off */
+    unsigned rereads;       /* of the delegation token, since the last success */
+    bool datanode_failed;   /* until it has answered well */
     char to_exclude[16];
     bool unanswered, excluding;
 };
 
-char *webhdfs_normalize(const char *rest, struct err *err);
-char *swebhdfs_normalize(const char *rest, struct err *err);
-void webhdfs_read_url(struct webhdfs *hdfs, const char *url);
 /* Whether HDFS can hold a file of that name. */
 int webhdfs_check_name(const char *name, struct err *err);
-
-/* Sets `token` from the variables and the files that they name. It is left as it was on failure. */
-int webhdfs_read_token(struct webhdfs *hdfs, struct err *err);
 
 struct webhdfs_request webhdfs_request_of(struct webhdfs *hdfs);
 void webhdfs_request_done(struct webhdfs_request *request);
 /* `key` may be empty, for the store's own directory. */
 void webhdfs_ask(struct webhdfs_request *request, const char *method, const char *operation, const char *key);
-void webhdfs_add_parameter(struct webhdfs_request *request, const char *name, const char *value);
 void webhdfs_ask_delete(struct webhdfs_request *request, const char *key);
 int webhdfs_run(struct webhdfs_request *request, struct err *err);
+
 /* Turns to the next namenode, unless another request has done so. */
 void webhdfs_fail_over(const struct webhdfs_request *request);
-
 enum http_verdict webhdfs_judge_refusal(struct webhdfs_request *request, struct err *err);
 bool webhdfs_threw(const struct webhdfs_request *request, const char *exception);
 /* Only on Hadoop's word, since a bare 404 may come from a proxy or the wrong server. */

@@ -1,4 +1,4 @@
-"""Google's and Azure's credential sources, through tests/programs/token_driver.c."""
+"""Google's and Azure's credential sources, through tests/programs/credentials_driver.c."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ import pytest
 from harness.oauth import AZURE_SOURCES, CLIENT, GOOGLE_SOURCES, rsa_key
 from harness.process import BUILD
 
-DRIVER = BUILD / "tests/programs/token_driver"
+DRIVER = BUILD / "tests/programs/credentials_driver"
 SOURCES = GOOGLE_SOURCES + AZURE_SOURCES
 MACHINE_SOURCES = ["google-metadata", "azure-endpoint", "azure-imds"]
 

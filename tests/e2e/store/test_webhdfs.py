@@ -185,6 +185,13 @@ def test_a_token_that_is_replaced_during_an_upload_is_read_again(store, webhdfs,
     assert webhdfs.unfinished() == []
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_delegation_token_as_windows_saves_it(store, webhdfs, workdir, encoding):
+    (workdir / "token").write_text(TOKEN + "\r\n", encoding)
+    webhdfs.tokens = {TOKEN}
+    assert not store.call("list", "", env={"WEBHDFS_DELEGATION_TOKEN_FILE": str(workdir / "token")}).items
+
+
 def test_an_expired_token_is_named_by_its_variable(secure_store, swebhdfs):
     swebhdfs.tokens = set()
     report = secure_store.call("list", "", expect="other")
