@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "tfsup/base/clock.h"
+#include "tfsup/base/strlist.h"
 #include "tfsup/base/text.h"
 
 enum { TRANSFERS_MAX = 256, STEP_MS = 1000 };
