@@ -53,6 +53,4 @@ $(BUILD)/fuzz/%: $(call objects,tests/fuzz/fuzz_%.c tests/fuzz/rig.c) $(BUILD)/l
 	@$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPS) $(filter %.o,$^) $(filter %.a,$^) $(LIBRARIES) -o $@
 
 $(addprefix $(BUILD)/fuzz/,store credentials services): $(call objects,tests/fuzz/server.c)
-$(BUILD)/fuzz/job: $(call objects,cmd/tfsup/launch_text.c cmd/tfsup/launch_script.c)
-$(BUILD)/fuzz/services: $(call objects,cmd/tfsup/status_table.c)
 endif

@@ -41,11 +41,11 @@ $(GPU_TESTS)/sysroot/libcudart.so.12: tests/gpu/fake_cudart.c tests/gpu/fake.h $
 # With the pause after quick failures, a thousand restarts would take eight hours. This copy differs in that alone.
 SOAK := $(BUILD)/soak
 
-$(SOAK)/life_outcome.o: src/init/life_outcome.c $(BUILD)/libtfsup.a
+$(SOAK)/outcome.o: src/supervisor/lifecycle/outcome.c $(BUILD)/libtfsup.a
 	@mkdir -p $(@D) && sed 's/QUICK_FAILURE_MS = [0-9]*/QUICK_FAILURE_MS = 0/' $< >$(@:.o=.c)
 	@! cmp -s $< $(@:.o=.c) || { echo "tests/programs.mk: the edit no longer fits $<"; exit 1; }
 	@$(COMPILE) -I$(<D) -c $(@:.o=.c) -o $@
 
-$(SOAK)/tfsup: $(SOAK)/life_outcome.o $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libtfsup.a
+$(SOAK)/tfsup: $(SOAK)/outcome.o $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libtfsup.a
 	@echo "ld $@"
 	@$(LINK) $^ $(LIBRARIES) -o $@

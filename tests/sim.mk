@@ -2,51 +2,54 @@
 
 SIM := $(BUILD)/sim
 SIM_PARTS := $(call objects,$(wildcard tests/sim/*.c)) $(BUILD)/libtfsup.a
-# See tests/sim/shared_lists.c.
-SIM_LINK = $(LINK) -Wl,--wrap=cluster_copy,--wrap=cluster_done $^ $(LIBRARIES) -o $@
+# What defines __wrap_NAME takes the place of NAME: see tests/sim/kernel.c and shared_lists.c.
+SIM_LINK = $(LINK) $$(nm --defined-only $(filter %.o,$^) | sed -n 's/.* __wrap_/-Wl,--wrap=/p') $^ $(LIBRARIES) -o $@
 
 # Rules broken on purpose. Each is named after the invariant that must catch it, and is one edit to a copy of one file.
-MUTANTS := gpus-checked leader-last no-false-success one-attempt one-outcome one-signal restart-limit start-barrier \
-	time-to-save time-to-upload waits-end
+MUTANTS := commit-last gpus-checked helpers-kept leader-last no-false-success one-attempt one-outcome one-signal restart-limit start-barrier \
+	time-to-save time-to-commit waits-end
 
+# The last commit does not wait for the sidecars.
+commit-last.file := src/supervisor/lifecycle/outcome.c
+commit-last.edit := s/life->stage = STAGE_CLOSING;/& life_store_results(life);/
+# A helper that is reaped gives up its place before its last message is read.
+helpers-kept.file := src/init/helper.c
+helpers-kept.edit := s/^    if (helper->pid)$$/if (helper->pid \&\& !helper->ended)/
 # A trainer that restarts alone gets no GPU check.
-gpus-checked.file := src/init/lifecycle.c
+gpus-checked.file := src/supervisor/lifecycle/lifecycle.c
 gpus-checked.edit := s/checks_gpus ? life_check_gpus/checks_gpus ? life_start_trainer/
 # The leader does not wait for the others to hang up.
-leader-last.file := src/gang/leader_attempt.c
-leader-last.edit := s/if (leader->verdict.flag && .*/if (true)/
+leader-last.file := src/gang/core/attempt.c
+leader-last.edit := s/if (leader->verdict.restarts && .*/if (true)/
 # A task that has lost its leader joins again, and leaves its trainer running.
-one-attempt.file := src/init/life_outcome.c
+one-attempt.file := src/supervisor/lifecycle/outcome.c
 one-attempt.edit := s/^        shutdown_request(life, SIGTERM, false);/follow_verdict(life);/
 # Each task exits with its own trainer's code.
-one-outcome.file := src/init/life_outcome.c
+one-outcome.file := src/supervisor/lifecycle/outcome.c
 one-outcome.edit := s/? EXIT_SAVED : cause->code;/? EXIT_SAVED : trainer ? trainer : cause->code;/
 # Each request to stop sends the signal.
-one-signal.file := src/init/life_shutdown.c
-one-signal.edit := s/life->shutdown.patient = true;/& life_do(life, ACTION_STOP, SIGTERM);/
+one-signal.file := src/supervisor/lifecycle/shutdown.c
+one-signal.edit := s/life->shutdown.patient = true;/& life_do(life, ACTION_STOP)->signal = SIGTERM;/
 # One restart too many.
-restart-limit.file := src/gang/leader_attempt.c
-restart-limit.edit := s/attempt < gang->config->max_restarts/attempt <= gang->config->max_restarts/
+restart-limit.file := src/protocol/cause.c
+restart-limit.edit := s/attempt < max_restarts/attempt <= max_restarts/
 # An exit 0 after the stop signal counts as finished.
-no-false-success.file := src/init/life_outcome.c
+no-false-success.file := src/supervisor/lifecycle/outcome.c
 no-false-success.edit := s/if ((!life->shutdown.signalled || /if ((true || /
 # The barrier opens for the first task that is ready.
-start-barrier.file := src/gang/leader_barrier.c
-start-barrier.edit := s/if (all_are(gang, SLOT_READY))/if (rank == 0)/
+start-barrier.file := src/gang/core/barrier.c
+start-barrier.edit := s/if (all_are(gang, MEMBER_READY))/if (rank == 0)/
 # After an exit 42 the other trainers get no time to save.
-time-to-save.file := src/gang/leader_attempt.c
+time-to-save.file := src/gang/core/attempt.c
 time-to-save.edit := s/ || cause->kind == CAUSE_SAVED;/;/
 # A trainer keeps the time of a notice, though its own task must end sooner.
-time-to-upload.file := src/init/life_shutdown.c
-time-to-upload.edit := s/patient ? shutdown->limit_ms/patient ? CLOCK_NEVER/
+time-to-commit.file := src/supervisor/lifecycle/shutdown.c
+time-to-commit.edit := s/patient ? shutdown->limit_ms/patient ? CLOCK_NEVER/
 # The leader does not notice silence.
-waits-end.file := src/gang/leader_roll.c
-waits-end.edit := s/slot->heard_ms + gang->config->peer_timeout_ms;/CLOCK_NEVER;/
+waits-end.file := src/gang/core/leader.c
+waits-end.edit := s/member->heard_ms + gang->config->peer_timeout_ms;/CLOCK_NEVER;/
 
 .PHONY: sim
-
-unit: | sim
-test-programs: $(SIM)/sim
 
 sim: $(SIM)/sim $(if $(SEED)$(SEEDS),,$(MUTANTS:%=$(SIM)/mutant-%))
 ifneq ($(SEED)$(SEEDS),)
@@ -68,4 +71,4 @@ $(MUTANTS:%=$(SIM)/%.o): $(SIM)/%.o: $(BUILD)/libtfsup.a tests/sim.mk
 	@mkdir -p $(@D) && echo "mutate $($*.file)"
 	@sed '$($*.edit)' $($*.file) >$(@:.o=.c)
 	@! cmp -s $($*.file) $(@:.o=.c) || { echo "tests/sim.mk: the edit for $* no longer fits $($*.file)"; exit 1; }
-	@$(COMPILE) -I$(dir $($*.file)) -c $(@:.o=.c) -o $@
+	@$(COMPILE) -DNDEBUG -Wno-unused -I$(dir $($*.file)) -c $(@:.o=.c) -o $@

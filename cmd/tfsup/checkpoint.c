@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "commands.h"
-#include "interrupt.h"
 #include "tfsup/base/exit.h"
+#include "tfsup/base/interrupt.h"
 #include "tfsup/base/progress.h"
 #include "tfsup/checkpoint.h"
 

@@ -1,9 +1,9 @@
 /* The commands. Each returns the process's exit code. */
 #pragma once
 
+#include "tfsup/base/exit.h"
 #include "tfsup/options.h"
 
-int command_run(const struct options *options);
 int command_plan(const struct options *options);
 int command_local(const struct options *options);
 int command_health(const struct options *options);
@@ -15,7 +15,5 @@ int command_version(void);
 /* Where the supervisor of this container listens. */
 struct listen_option find_local_endpoint(const struct options *options);
 
-/* Logs the error and returns `code`. */
-int fail_with(int code, const struct err *err);
 /* Writes a command's result to standard output, and returns its exit code. */
 int print_result(const struct buf *text);

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
-#include "launch.h"
-#include "run.h"
+#include "tfsup/supervisor.h"
 
 struct local {
     struct options options;
@@ -23,9 +22,7 @@ static int check(void *context, const struct cluster *cluster, struct err *err)
 
     struct discovery *discovery = discovery_new(&options->discovery, err);
     struct sandbox *sandbox = discovery ? sandbox_new(&options->sandbox, err) : NULL;
-    auto_strlist struct strlist none = {0}, added = {0}, argv = {0};
-    launch_variables(options, &none, 0, &added);
-    int result = sandbox ? launch_command(options, &added, &argv, err) : -1;
+    int result = sandbox ? launch_check(options, err) : -1;
     sandbox_free(sandbox);
     discovery_free(discovery);
 
@@ -56,7 +53,7 @@ static int supervise(void *context, const struct cluster *cluster)
         options->tf_config_file = mem_format("%s.%s", options->tf_config_file, task_name(self->role, self->index).text);
         setenv(options_variable("tf-config-file").text, options->tf_config_file, true);
     }
-    return command_run(options);
+    return supervisor_run(options);
 }
 
 static void prepare_environment(void)
@@ -69,13 +66,13 @@ static void prepare_environment(void)
 int command_local(const struct options *options)
 {
     /* The token is read once, since its file may be a pipe. */
-    struct run reader = {.options = options};
-    int code = run_read_token(&reader);
+    auto_free char *token = NULL;
+    int code = supervisor_read_token(options, &token);
     if (code)
         return code;
 
     struct local local = {.options = *options};
-    local.options.token = reader.token;
+    local.options.token = token;
     local.options.token_file = NULL;
     int *counts = local.options.discovery.counts;
     for (int role = 0; role < ROLE_COUNT; role++)
@@ -92,6 +89,5 @@ int command_local(const struct options *options)
         .supervise = supervise,
     });
     buf_done(&local.hosts);
-    free(reader.token);
     return code;
 }

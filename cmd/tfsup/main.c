@@ -1,9 +1,7 @@
 #include <unistd.h>
 
 #include "commands.h"
-#include "failure_file.h"
-#include "tfsup/base/exit.h"
-#include "tfsup/init.h"
+#include "tfsup/supervisor.h"
 
 static int command_help(enum command command)
 {
@@ -23,7 +21,7 @@ static int dispatch(const struct options *options)
         return command_version();
     switch (options->command) {
     case COMMAND_RUN:
-        return command_run(options);
+        return supervisor_run(options);
     case COMMAND_PLAN:
         return command_plan(options);
     case COMMAND_LOCAL:
@@ -49,7 +47,7 @@ int main(int argc, char **argv)
     struct options options = {0};
     struct err err;
     bool refused = sandbox_check_installation(&err) < 0 || options_parse(&options, argv, environ, &err) < 0;
-    int code = refused ? failure_file_write_error(&options, fail_with(EXIT_SETUP, &err)) : dispatch(&options);
+    int code = refused ? supervisor_refuse(&options, fail_with(EXIT_SETUP, &err)) : dispatch(&options);
     options_done(&options);
     log_flush(1000);
     return code;

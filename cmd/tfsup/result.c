@@ -1,15 +1,8 @@
-/* How a command ends: with an error in the log, or its result on standard output. */
+/* A command's result. */
 #include <unistd.h>
 
 #include "commands.h"
-#include "tfsup/base/exit.h"
 #include "tfsup/base/fs.h"
-
-int fail_with(int code, const struct err *err)
-{
-    log_err(LOG_LEVEL_ERROR, err);
-    return code;
-}
 
 int print_result(const struct buf *text)
 {

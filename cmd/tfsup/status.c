@@ -1,24 +1,7 @@
-#include "status.h"
+#include <cjson/cJSON.h>
 
 #include "commands.h"
-#include "tfsup/base/exit.h"
-#include "tfsup/base/text.h"
 #include "tfsup/health.h"
-
-/* cJSON escapes the controls below a space. The others, and bytes that are not UTF-8, it would pass on. */
-static void status_json(const cJSON *status, struct buf *out)
-{
-    auto_free char *json = cJSON_Print(status);
-    for (const char *at = json; at && *at;) {
-        size_t length = text_utf8_length(at);
-        if (*at == '\n' || *at == '\t' || text_printable_length(at))
-            buf_add(out, at, length);
-        else /* the last byte of such a control is its code point */
-            buf_format(out, "\\u%04x", length ? (unsigned char)at[length - 1] : 0xfffdU);
-        at += length ? length : 1;
-    }
-    buf_add_char(out, '\n');
-}
 
 static int show(const struct options *options, const char *url)
 {
@@ -28,7 +11,7 @@ static int show(const struct options *options, const char *url)
 
     if (!status)
         return fail_with(1, &err);
-    (options->json ? status_json : status_table)(status, &text);
+    (options->json ? health_show_json : health_show_table)(status, &text);
     cJSON_Delete(status);
     return print_result(&text);
 }

@@ -55,6 +55,23 @@ int cluster_check_whole(const struct cluster *cluster, struct err *err);
 /* The port of a task's entry as this task must see it: a trainer listens on that of its own. */
 uint16_t cluster_entry_port(const struct cluster *cluster, uint32_t rank);
 
+/* Where one task stands in its job. */
+struct place {
+    enum role role;
+    uint32_t index, rank;
+    uint32_t local_rank; /* among the tasks of its host */
+    uint32_t count;      /* of the job's tasks; 0 for a task that is in no cluster */
+    bool leads;
+};
+
+/* A task on its own leads a job of one, so that a trainer needs no second way to run. */
+#define PLACE_ALONE ((struct place){.role = ROLE_WORKER, .leads = true})
+
+/* PLACE_ALONE for an empty cluster. */
+struct place cluster_place(const struct cluster *cluster);
+/* Sets TFSUP_TASK_ROLE, _INDEX, _RANK, _LOCAL_RANK, _COUNT and _IS_CHIEF. */
+void place_variables(const struct place *place, struct strlist *env);
+
 /* Orders hosts so that spellings of one name or address are equal: case, a last dot and IPv6's zeroes do not count. */
 int host_compare(const char *a, const char *b);
 /* Whether both have the same host, or an address in common. Ports do not count. */
@@ -81,8 +98,8 @@ char *cluster_to_spec(const struct cluster *cluster, struct err *err);
 int cluster_from_tf_config(const char *text, struct cluster *cluster, struct err *err);
 
 /*
- * Adds NAME=value to `env` for each variable that follows from the cluster: TF_CONFIG (unless inherited),
- * TFSUP_TASK_ROLE, _INDEX, _RANK, _LOCAL_RANK, _COUNT and _IS_CHIEF, and no_proxy if `given`, tfsup's own environment,
+ * Adds NAME=value to `env` for each variable that follows from the cluster: TF_CONFIG (unless inherited), those of
+ * its place, and no_proxy if `given`, tfsup's own environment,
  * names a proxy. An empty cluster adds nothing.
  */
 int cluster_environment(const struct cluster *cluster, const struct strlist *given, struct strlist *env,

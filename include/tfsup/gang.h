@@ -1,5 +1,4 @@
-/* The gang's helper: the shell that gives the core (gang_core.h) its clock, its looks at the peers and its connections.
- */
+/* The shell that gives the core (gang_core.h) its clock, its looks at the peers and its connections. For a helper. */
 #pragma once
 
 #include "tfsup/base/channel.h"
@@ -8,11 +7,12 @@
 
 /* What crosses PID 1's channel. */
 enum gang_note {
-    GANG_NOTE_MESSAGE, /* a gang_message: reports come in, and orders go out */
-    GANG_NOTE_PEERS,   /* from a leader, when they have changed: peer_status records */
-    GANG_NOTE_AGAIN,   /* from a leader: a gang_message with the cause for which a trainer restarts alone */
-    GANG_NOTE_ALIVE,   /* every GANG_ALIVE_MS, except from ORDER_START to the next message either way */
-    GANG_NOTE_OWN,     /* this and higher types are the caller's */
+    GANG_NOTE_REPORT, /* to the helper; all others come from it */
+    GANG_NOTE_ORDER,
+    GANG_NOTE_PEERS,           /* from a leader, when they have changed: peer_status records */
+    GANG_NOTE_RESTARTED_ALONE, /* from a leader: the cause for which some task's trainer has */
+    GANG_NOTE_ALIVE,           /* every GANG_ALIVE_MS, except from ORDER_START to the next message either way */
+    GANG_NOTE_OWN,             /* this and higher types are the caller's */
 };
 
 #define GANG_ALIVE_MS 5000

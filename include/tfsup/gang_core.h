@@ -1,12 +1,13 @@
 /*
- * The gang's decisions, as a pure state machine: the clock is an input, and a connection is a number. Every task runs
- * the member's part, which stands between its lifecycle and the leader; the task of rank 0 also runs the leader's.
+ * The gang's decisions, as a pure state machine: the clock is an input, and a connection is a number. Every member runs
+ * the follower's part, which stands between its lifecycle and the leader; that of rank 0 also runs the leader's.
+ * src/gang/core/core.h has the states and their invariants.
  */
 #pragma once
 
 #include "tfsup/base/log.h"
 #include "tfsup/base/status.h"
-#include "tfsup/gang_message.h"
+#include "tfsup/protocol/message.h"
 
 #define NO_LINK (-1)
 
@@ -25,55 +26,71 @@ struct gang_place {
     const struct cluster *cluster;
     bool by_join;
     uint32_t first, end; /* by_join: the ranks that this task may be given */
-    struct endpoint at;  /* by_join: see struct identity */
+    struct endpoint at;  /* by_join: see struct introduction */
 };
 
 enum gang_event_kind {
     GANG_EVENT_TIME,       /* gang_deadline() has come */
-    GANG_EVENT_REPORT,     /* message, from this task's lifecycle */
-    GANG_EVENT_PLACED,     /* place; after each good look while gang_is_looking(), and after REPORT_JOIN */
-    GANG_EVENT_UNRESOLVED, /* text: who is missing from a look */
-    GANG_EVENT_FAILED,     /* text: why this task cannot join, however long it waits */
-    GANG_EVENT_MESSAGE,    /* link, message */
-    GANG_EVENT_CLOSED,     /* link, which is NO_LINK for a dial that never connected; text: why */
+    GANG_EVENT_REPORT,     /* from this task's lifecycle */
+    GANG_EVENT_PLACED,     /* after each good look while gang_is_looking(), and after REPORT_JOIN */
+    GANG_EVENT_UNRESOLVED, /* why: who is missing from a look */
+    GANG_EVENT_FAILED,     /* why this task cannot join, however long it waits */
+    GANG_EVENT_MESSAGE,    /* on `link` */
+    GANG_EVENT_CLOSED,     /* why `link` closed, which is NO_LINK for a dial that never connected */
 };
 
 struct gang_event {
     enum gang_event_kind kind;
     int link;    /* small, and only used again once it was closed */
     int dialled; /* the rank, in the first event that follows a GANG_DIAL; else -1 */
-    const struct gang_message *message;
-    const struct gang_place *place;
-    const char *text;
+    union {
+        const struct report *report;
+        const struct gang_place *place;
+        const struct gang_message *message;
+        const char *why;
+    };
 };
 
 enum gang_action_kind {
-    GANG_LOG,     /* number: the level; message.cause.text */
-    GANG_ORDER,   /* message, for this task's lifecycle */
-    GANG_ADOPT,   /* gang_cluster() is the one that the trainer will get */
-    GANG_AGAIN,   /* a task's trainer restarts alone, which the leader's history shows. message.cause */
-    GANG_DIAL,    /* number: the rank in gang_cluster(); message goes first. Exactly one event with `dialled` follows */
-    GANG_SEND,    /* number: the link; message */
-    GANG_KEEP,    /* number: a link that has joined. Any other is closed after a few seconds, or at GANG_UNLISTEN */
-    GANG_CLOSE,   /* number: the link. What was sent still goes out, and no more events come from it */
-    GANG_HANG_UP, /* the same for every link and dial */
-    GANG_LISTEN,  /* on the training port again */
+    GANG_LOG,
+    GANG_ORDER,           /* for this task's lifecycle */
+    GANG_ADOPT,           /* gang_cluster() is the one that the trainer will get */
+    GANG_RESTARTED_ALONE, /* some task's trainer has, which the leader's journal shows */
+    GANG_DIAL,            /* exactly one event with `dialled` follows */
+    GANG_SEND,
+    GANG_KEEP,     /* a link that has joined. Any other is closed after a few seconds, or at GANG_UNLISTEN */
+    GANG_CLOSE,    /* a link. What was sent still goes out, and no more events come from it */
+    GANG_HANG_UP,  /* the same for every link and dial */
+    GANG_LISTEN,   /* on the training port again */
     GANG_UNLISTEN, /* the trainer needs the port. Links that are not kept, and dials, end with no event */
 };
 
 struct gang_action {
     enum gang_action_kind kind;
-    int number;
-    struct gang_message message;
+    union {
+        struct {
+            enum log_level level;
+            char text[SENTENCE_BYTES];
+        } log;
+        struct order order;
+        struct cause restarted_alone;
+        struct {
+            uint32_t rank; /* in gang_cluster() */
+            struct gang_message first;
+        } dial;
+        struct {
+            int link;
+            struct gang_message message;
+        } send;
+        int link; /* to keep or close */
+    };
 };
 
-/* All zeroes is an empty one. Each step starts it anew. */
+/* All zeroes is an empty one. Each step starts it anew. The caller frees `items`. */
 struct gang_actions {
     struct gang_action *items;
-    size_t count, capacity;
+    size_t count;
 };
-
-void gang_actions_done(struct gang_actions *todo);
 
 struct gang;
 

@@ -27,3 +27,7 @@ char *health_status_url_at(const struct endpoint *where);
 char *health_status_url(const char *address, struct err *err);
 /* The answer, for cJSON_Delete(); NULL if none came, or it is no status. */
 struct cJSON *health_ask_status(const char *url, struct err *err);
+
+/* For a terminal. The answer may lack any key and hold any text. */
+void health_show_table(const struct cJSON *status, struct buf *out);
+void health_show_json(const struct cJSON *status, struct buf *out);

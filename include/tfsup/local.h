@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tfsup/cluster.h"
-#include "tfsup/lifecycle.h"
+#include "tfsup/options/lifecycle.h"
 
 struct local_config {
     const int *counts; /* of each role */

@@ -8,7 +8,7 @@
 #include "tfsup/base/net.h"
 #include "tfsup/discovery.h"
 #include "tfsup/gpu.h"
-#include "tfsup/lifecycle.h"
+#include "tfsup/options/lifecycle.h"
 #include "tfsup/platform.h"
 #include "tfsup/sandbox.h"
 
@@ -87,13 +87,13 @@ struct options {
 
     struct lifecycle_config lifecycle;
     bool signal_group;
-    int watch_preemption; /* an enum preempt_cloud */
+    int preempt_cloud; /* --watch-preemption, an enum preempt_cloud */
     struct strlist hang_watch;
 
-    char *checkpoint_dir;     /* absolute, or a URL that is only passed on */
-    char *checkpoint_url;     /* normalized */
-    char *restore_from;       /* normalized, with its #N */
-    int64_t sync_interval_ms; /* 0: off */
+    char *checkpoint_dir;       /* absolute, or a URL that is only passed on */
+    char *checkpoint_url;       /* normalized */
+    char *restore_from;         /* normalized, with its #N */
+    int64_t commit_interval_ms; /* --sync-interval; 0: off */
     int checkpoint_keep;
     struct strlist checkpoint_exclude;
     char *output_dir, *output_url; /* as for checkpoints */

@@ -6,6 +6,8 @@
 #include "tfsup/base/fs.h"
 #include "tfsup/base/text.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 static bool has_zero(const struct buf *bytes)
 {
     return strlen(buf_text(bytes)) < bytes->length;

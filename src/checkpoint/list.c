@@ -4,8 +4,8 @@
 
 #include "session.h"
 #include "tfsup/base/clock.h"
+#include "tfsup/base/json.h"
 #include "tfsup/base/log.h"
-#include "tfsup/json.h"
 
 #define ROW "%10s  %-20s  %7s  %6s  %10s  %s\n"
 

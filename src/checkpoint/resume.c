@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "history/survey.h"
-#include "restore/placement.h"
 #include "restore/restore.h"
+#include "restore/swap.h"
 #include "saves/inspect.h"
 #include "session.h"
 #include "tfsup/base/clock.h"
@@ -122,7 +122,7 @@ int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below
 /* With no generation to put in its place, a torn file would still stop the trainer. */
 static int start_bare(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
 {
-    auto_done(placement_done) struct placement placement = {.workspace = workspace, .aside = -1};
+    auto_done(swap_done) struct swap swap = {.workspace = workspace, .aside = -1};
     auto_strlist struct strlist torn = {0};
     enum holding holding;
     if (lineage_check_reached(&checkpoint->lineage, 0, err) < 0 || workspace_check_whole(workspace, err) < 0 ||
@@ -130,8 +130,8 @@ static int start_bare(struct checkpoint *checkpoint, const struct workspace *wor
         return -1;
     int result = 0;
     for (size_t i = 0; i < torn.count && result == 0; i++)
-        result = placement_move_aside(&placement, torn.items[i], err);
-    placement_report(&placement, "of an unfinished save");
+        result = swap_move_aside(&swap, torn.items[i], err);
+    swap_report(&swap, "of an unfinished save");
     return result;
 }
 

@@ -76,12 +76,31 @@ static int bypass_proxy(const struct cluster *cluster, const struct strlist *giv
     return star || for_grpc ? exempt_hosts(cluster, "no_grpc_proxy", for_grpc, env, err) : 0;
 }
 
-static uint32_t local_rank(const struct cluster *cluster)
+struct place cluster_place(const struct cluster *cluster)
 {
-    uint32_t before = 0;
+    if (!cluster->count)
+        return PLACE_ALONE;
+    const struct task *self = &cluster->tasks[cluster->self];
+    struct place place = {
+        .role = self->role,
+        .index = self->index,
+        .rank = cluster->self,
+        .count = cluster->count,
+        .leads = cluster_is_leader(cluster),
+    };
     for (uint32_t rank = 0; rank < cluster->self; rank++)
-        before += task_same_host(&cluster->tasks[rank], &cluster->tasks[cluster->self]);
-    return before;
+        place.local_rank += task_same_host(&cluster->tasks[rank], self);
+    return place;
+}
+
+void place_variables(const struct place *place, struct strlist *env)
+{
+    env_set(env, "TFSUP_TASK_ROLE", role_name(place->role));
+    env_set_number(env, "TFSUP_TASK_INDEX", place->index);
+    env_set_number(env, "TFSUP_TASK_RANK", place->rank);
+    env_set_number(env, "TFSUP_TASK_LOCAL_RANK", place->local_rank);
+    env_set_number(env, "TFSUP_TASK_COUNT", place->count ? place->count : 1);
+    env_set_number(env, "TFSUP_TASK_IS_CHIEF", place->leads);
 }
 
 int cluster_environment(const struct cluster *cluster, const struct strlist *given, struct strlist *env,
@@ -95,13 +114,8 @@ int cluster_environment(const struct cluster *cluster, const struct strlist *giv
             return -1;
         env_set(env, "TF_CONFIG", tf_config);
     }
-    const struct task *self = &cluster->tasks[cluster->self];
-    env_set(env, "TFSUP_TASK_ROLE", role_name(self->role));
-    env_set_number(env, "TFSUP_TASK_INDEX", self->index);
-    env_set_number(env, "TFSUP_TASK_RANK", cluster->self);
-    env_set_number(env, "TFSUP_TASK_LOCAL_RANK", local_rank(cluster));
-    env_set_number(env, "TFSUP_TASK_COUNT", cluster->count);
-    env_set_number(env, "TFSUP_TASK_IS_CHIEF", cluster_is_leader(cluster));
+    struct place place = cluster_place(cluster);
+    place_variables(&place, env);
     return names_proxy(given) ? bypass_proxy(cluster, given, env, err) : 0;
 }
 

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/base/net.h"
 #include "tfsup/cluster.h"
-#include "tfsup/json.h"
 
 #define EXAMPLE "{\"cluster\":{\"worker\":[\"a:2222\",\"b:2222\"]},\"task\":{\"type\":\"worker\",\"index\":0}}"
 

@@ -1,10 +1,10 @@
 /* Writes TF_CONFIG. */
 #include <string.h>
 
+#include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/base/net.h"
 #include "tfsup/cluster.h"
-#include "tfsup/json.h"
 
 static void put(cJSON *object, const char *name, cJSON *value)
 {

@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tfsup/base/digest.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/base/log.h"
 #include "tfsup/base/text.h"
-#include "tfsup/digest.h"
 #include "tfsup/http.h"
 #include "unpack.h"
 #include "web.h"

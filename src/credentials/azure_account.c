@@ -4,10 +4,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "tfsup/base/digest.h"
 #include "tfsup/base/read_text.h"
 #include "tfsup/base/text.h"
 #include "tfsup/credentials.h"
-#include "tfsup/digest.h"
 
 #define CONNECTION_STRING "AZURE_STORAGE_CONNECTION_STRING"
 #define ENDPOINT "AZURE_STORAGE_SERVICE_ENDPOINT"

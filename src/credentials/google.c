@@ -10,7 +10,7 @@
 
 #include "oauth.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 #define FILE_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
 #define GCLOUD_FILE "application_default_credentials.json"

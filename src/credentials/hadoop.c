@@ -3,11 +3,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "tfsup/base/digest.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/read_text.h"
 #include "tfsup/base/text.h"
 #include "tfsup/credentials.h"
-#include "tfsup/digest.h"
 
 #define LARGEST_FILE ((size_t)1 << 20)
 #define TOKEN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_="

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "provider.h"
-#include "tfsup/json.h"
+#include "tfsup/base/json.h"
 
 struct oauth_source {
     const char *name;

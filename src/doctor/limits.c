@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
-#include "tfsup/doctor.h"
 
 #define UNLIMITED UINT64_MAX
 #define LEAST_MEMORY_BYTES ((uint64_t)256 << 20)

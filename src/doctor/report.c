@@ -1,8 +1,8 @@
-#include "report.h"
-
+/* The findings as lines, or as JSON. */
 #include <cjson/cJSON.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/text.h"
 
@@ -22,7 +22,7 @@ void report_add(struct doctor *doctor, enum doctor_result result, const struct e
 
     doctor->failures += result == DOCTOR_FAIL;
     doctor->warnings += result == DOCTOR_WARN;
-    if (doctor->json) {
+    if (doctor->options->json) {
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddStringToObject(entry, "check", doctor->check->name);
         cJSON_AddStringToObject(entry, "result", names[result]);
@@ -40,7 +40,7 @@ void report_add(struct doctor *doctor, enum doctor_result result, const struct e
 
 void doctor_conclude(const struct doctor *doctor, struct buf *out)
 {
-    if (!doctor->json) {
+    if (!doctor->options->json) {
         buf_format(out, "%u failure%s, %u warning%s\n", doctor->failures, doctor->failures == 1 ? "" : "s",
                    doctor->warnings, doctor->warnings == 1 ? "" : "s");
         return;

@@ -9,22 +9,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "report.h"
+#include "checks.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
+#include "tfsup/base/interrupt.h"
+#include "tfsup/base/log.h"
 #include "tfsup/base/signal_name.h"
-#include "tfsup/init.h"
 
 /* A message's type is its enum doctor_result, or one of these. */
 enum { NOTE_ASIDE = DOCTOR_FAIL + 1, NOTE_FINISHED };
 
 enum { GLANCE_MS = 100, DYING_MS = 1000 };
 
-int doctor_init(struct doctor *doctor, struct err *err)
+int doctor_init(struct doctor *doctor, const struct options *options, struct err *err)
 {
     void *shared = mmap(NULL, sizeof *doctor->facts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return err_sys(err, "get memory");
+    doctor->options = options;
     doctor->facts = shared;
     doctor->findings = cJSON_CreateArray();
     snprintf(doctor->scratch, sizeof doctor->scratch, SCRATCH_PREFIX "%08x%08x", arc4random(), arc4random());
@@ -35,6 +37,7 @@ void doctor_done(struct doctor *doctor)
 {
     if (doctor->facts)
         munmap(doctor->facts, sizeof *doctor->facts);
+    strlist_done(&doctor->code_places);
     cJSON_Delete(doctor->findings);
 }
 
@@ -66,7 +69,7 @@ static void on_log(void *context, enum log_level level, const char *text, const 
     struct err note;
     err_set(&note, "%s", text);
     err_hint(&note, "%s", hint);
-    if (doctor->hushed || level > LOG_LEVEL_WARN)
+    if (doctor->logs_quietly || level > LOG_LEVEL_WARN)
         send_note(doctor, NOTE_ASIDE, &note);
     else
         doctor_note(doctor, level == LOG_LEVEL_ERROR ? DOCTOR_FAIL : DOCTOR_WARN, &note);
@@ -74,7 +77,7 @@ static void on_log(void *context, enum log_level level, const char *text, const 
 
 static int64_t time_allowed_ms(const struct doctor *doctor)
 {
-    return doctor->timeout_ms + doctor->check->extra_ms;
+    return doctor->options->check_timeout_ms + doctor->check->extra_ms;
 }
 
 static _Noreturn void child_main(struct doctor *doctor, void (*work)(struct doctor *doctor), int fd)
@@ -104,7 +107,7 @@ static _Noreturn void child_main(struct doctor *doctor, void (*work)(struct doct
 static bool take_findings(struct doctor *doctor, bool interruptible)
 {
     int64_t deadline_ms = clock_now_ms() + time_allowed_ms(doctor);
-    while (!interruptible || !doctor->interrupted()) {
+    while (!interruptible || !interrupt_pending()) {
         struct message message;
         struct err finding;
         if (!channel_take_wait(&doctor->channel, &message, clock_earlier(deadline_ms, clock_now_ms() + GLANCE_MS))) {
@@ -155,7 +158,7 @@ static int run_child(struct doctor *doctor, void (*work)(struct doctor *doctor),
     bool finished = take_findings(doctor, interruptible), died = doctor->channel.closed;
     int status = end_child(pid);
     channel_done(&doctor->channel);
-    if (finished || (interruptible && doctor->interrupted()))
+    if (finished || (interruptible && interrupt_pending()))
         return 0;
     if (died && WIFSIGNALED(status) && WTERMSIG(status) != SIGALRM)
         return err_set(err, "the check died of %s", signal_name(WTERMSIG(status)).text);

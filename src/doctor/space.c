@@ -5,27 +5,27 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/checkpoint_files.h"
-#include "tfsup/doctor.h"
 
 #define LEAST_FREE_BYTES ((uint64_t)16 << 20)
 /* Docker's and Kubernetes' default. */
 #define SMALL_SHM_BYTES ((uint64_t)64 << 20)
 
-static void measure_room(const char *dir, struct doctor_cargo *cargo)
+static void measure_room(const char *dir, struct doctor_load *load)
 {
     struct statvfs info;
     /* FUSE mounts and a tmpfs without a limit report no size. */
-    cargo->has_room = statvfs(dir, &info) == 0 && info.f_blocks;
-    cargo->free_bytes = cargo->has_room ? (uint64_t)info.f_bavail * info.f_frsize : 0;
+    load->has_room = statvfs(dir, &info) == 0 && info.f_blocks;
+    load->free_bytes = load->has_room ? (uint64_t)info.f_bavail * info.f_frsize : 0;
 }
 
-int doctor_try_directory(const char *dir, struct doctor_cargo *cargo, struct err *err)
+int doctor_try_directory(const char *dir, struct doctor_load *load, struct err *err)
 {
     auto_free char *path = mem_format("%s/probe", dir);
     auto_close int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    measure_room(dir, cargo);
+    measure_room(dir, load);
     if (fd >= 0 && fs_write_all(fd, "probe\n", 6) == 0 && fsync(fd) == 0)
         return 0;
     err_sys(err, "user %u cannot write a file there", geteuid());
@@ -57,7 +57,7 @@ static void note_unreadable(void *context, const char *path, int error_number)
 }
 
 void doctor_weigh_directory(struct doctor *doctor, const char *dir, const struct strlist *exclude,
-                            struct doctor_cargo *cargo)
+                            struct doctor_load *load)
 {
     struct weighing weighing = {0};
     const struct file_visitor visitor = {add_file, pass_over, note_unreadable, NULL, &weighing, exclude};
@@ -68,7 +68,7 @@ void doctor_weigh_directory(struct doctor *doctor, const char *dir, const struct
         note_unreadable(&weighing, dir, errno);
     else if (checkpoint_files_visit(root, &visitor, &err) < 0)
         doctor_note(doctor, DOCTOR_FAIL, &err);
-    cargo->local_bytes = weighing.bytes;
+    load->local_bytes = weighing.bytes;
     if (!weighing.unreadable)
         return;
     err_hint(&weighing.first, "give the files to that user, as with chown -R %u", geteuid());
@@ -76,19 +76,19 @@ void doctor_weigh_directory(struct doctor *doctor, const char *dir, const struct
 }
 
 /* A trainer writes its next save before it deletes the last, and a restore comes on top of that. */
-void doctor_check_space(struct doctor *doctor, const char *option, const struct doctor_cargo *cargo)
+void doctor_check_space(struct doctor *doctor, const char *option, const struct doctor_load *load)
 {
-    uint64_t save = cargo->generation_bytes, restore = save > cargo->local_bytes ? save - cargo->local_bytes : 0;
+    uint64_t save = load->generation_bytes, restore = save > load->local_bytes ? save - load->local_bytes : 0;
     uint64_t needed = save + restore > LEAST_FREE_BYTES ? save + restore : LEAST_FREE_BYTES;
     struct err err;
 
-    if (!cargo->has_room)
+    if (!load->has_room)
         return;
-    if (cargo->free_bytes >= needed) {
-        doctor_pass(doctor, "%s has %s free", option, text_of_bytes(cargo->free_bytes).text);
+    if (load->free_bytes >= needed) {
+        doctor_pass(doctor, "%s has %s free", option, text_of_bytes(load->free_bytes).text);
         return;
     }
-    err_set(&err, "%s has only %s free, and needs %s%s", option, text_of_bytes(cargo->free_bytes).text,
+    err_set(&err, "%s has only %s free, and needs %s%s", option, text_of_bytes(load->free_bytes).text,
             text_of_bytes(needed).text, needed == LEAST_FREE_BYTES ? " at the least" : " for a restore and a save");
     err_hint(&err, "free some space, or mount a larger volume");
     doctor_note(doctor, DOCTOR_FAIL, &err);
@@ -96,7 +96,7 @@ void doctor_check_space(struct doctor *doctor, const char *option, const struct 
 
 void doctor_check_shared_memory(struct doctor *doctor)
 {
-    struct doctor_cargo shm = {0};
+    struct doctor_load shm = {0};
     struct err err;
     enum doctor_result result = DOCTOR_FAIL;
 

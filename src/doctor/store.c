@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <sys/statvfs.h>
 
+#include "checks.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/checkpoint.h"
-#include "tfsup/doctor.h"
 
 /* The sample grows until its upload takes long enough to tell the speed. A large one is several files. */
 #define FIRST_SAMPLE_BYTES ((uint64_t)256 << 10)
@@ -22,12 +22,12 @@ enum { SAMPLE_FILES = 16, SAMPLE_GROWTH = 4, TELLING_MS = 500, SHARE_OF_ROOM = 1
 /* Short enough that a silent store gets to say so before the check's deadline. */
 static int64_t patience_ms(const struct doctor *doctor)
 {
-    return doctor->timeout_ms / 3 + 1;
+    return doctor->options->check_timeout_ms / 3 + 1;
 }
 
 struct search {
     uint64_t wanted, newest;
-    struct doctor_cargo *cargo;
+    struct doctor_load *load;
     struct err problem;
 };
 
@@ -41,21 +41,21 @@ static void note_generation(void *context, const struct generation_summary *summ
         err_set(&search->problem, "generation %" PRIu64 " cannot be used: %s", search->newest, summary->problem);
         return;
     }
-    search->cargo->generation = search->newest;
-    search->cargo->generation_bytes = summary->bytes;
+    search->load->generation = search->newest;
+    search->load->generation_bytes = summary->bytes;
 }
 
-int doctor_find_generation(struct doctor *doctor, const char *url, uint64_t number, struct doctor_cargo *cargo,
+int doctor_find_generation(struct doctor *doctor, const char *url, uint64_t number, struct doctor_load *load,
                            struct err *err)
 {
-    struct search search = {.wanted = number, .cargo = cargo};
+    struct search search = {.wanted = number, .load = load};
     const struct checkpoint_config config = {.url = url, .patience_ms = patience_ms(doctor)};
     struct checkpoint *checkpoint = checkpoint_open(&config, err);
     int result = checkpoint ? checkpoint_list(checkpoint, note_generation, &search, err) : -1;
     checkpoint_close(checkpoint);
-    if (result == 0 && search.newest != cargo->generation) {
+    if (result == 0 && search.newest != load->generation) {
         err_hint(&search.problem, "tfsup checkpoint list and verify show what is left of the store");
-        doctor_note(doctor, cargo->generation ? DOCTOR_WARN : DOCTOR_FAIL, &search.problem);
+        doctor_note(doctor, load->generation ? DOCTOR_WARN : DOCTOR_FAIL, &search.problem);
     }
     return result;
 }
@@ -171,7 +171,7 @@ static int grow_sample(struct trial *trial, uint64_t bytes, struct err *err)
     return 0;
 }
 
-static int measure_speed(struct trial *trial, struct doctor_cargo *cargo, uint64_t most, struct err *err)
+static int measure_speed(struct trial *trial, struct doctor_load *load, uint64_t most, struct err *err)
 {
     struct store_file files[SAMPLE_FILES];
     for (uint64_t bytes = FIRST_SAMPLE_BYTES;; bytes *= SAMPLE_GROWTH) {
@@ -186,18 +186,18 @@ static int measure_speed(struct trial *trial, struct doctor_cargo *cargo, uint64
         if (store_upload(trial->store, &transfer, err) < 0)
             return -1;
         int64_t took_ms = clock_now_ms() - began_ms + 1;
-        cargo->bytes_per_second = bytes * 1000 / (uint64_t)took_ms;
+        load->bytes_per_second = bytes * 1000 / (uint64_t)took_ms;
         /* Where one request is slow, a short upload times that and not the line. */
-        if (took_ms >= TELLING_MS + 4 * cargo->request_ms || took_ms * SAMPLE_GROWTH > patience_ms(trial->doctor) ||
+        if (took_ms >= TELLING_MS + 4 * load->request_ms || took_ms * SAMPLE_GROWTH > patience_ms(trial->doctor) ||
             bytes * SAMPLE_GROWTH > most || transfer.count == SAMPLE_FILES)
             return 0;
     }
 }
 
 /* No more than it takes to cover the real upload, and never enough to fill a disk under a running job. */
-static uint64_t largest_sample(const char *url, const struct doctor_cargo *cargo)
+static uint64_t largest_sample(const char *url, const struct doctor_load *load)
 {
-    uint64_t most = doctor_cargo_bytes(cargo) ? doctor_cargo_bytes(cargo) * SAMPLE_GROWTH : BLIND_SAMPLE_BYTES;
+    uint64_t most = doctor_load_bytes(load) ? doctor_load_bytes(load) * SAMPLE_GROWTH : BLIND_SAMPLE_BYTES;
     const char *directory = store_url_directory(url);
     struct statvfs info;
     if (!directory || statvfs(directory, &info) < 0 || !info.f_blocks)
@@ -209,13 +209,13 @@ static uint64_t largest_sample(const char *url, const struct doctor_cargo *cargo
 static int write_first(struct trial *trial, struct err *err)
 {
     /* What the back end would log of the condition is a finding of its own. A retry may meet its own write. */
-    trial->doctor->hushed = true;
+    trial->doctor->logs_quietly = true;
     int result = store_create(trial->store, probe_key(trial), "first", 5, err);
-    trial->doctor->hushed = false;
+    trial->doctor->logs_quietly = false;
     return result < 0 && err->kind != ERR_EXISTS ? -1 : 0;
 }
 
-static void try_for_checkpoints(struct trial *trial, const char *url, struct doctor_cargo *cargo)
+static void try_for_checkpoints(struct trial *trial, const char *url, struct doctor_load *load)
 {
     struct err err;
     if (!judge(trial, "write", write_first(trial, &err), &err))
@@ -223,15 +223,15 @@ static void try_for_checkpoints(struct trial *trial, const char *url, struct doc
     bool lists = judge(trial, "list", expect_listed(trial, true, &err), &err);
     int64_t began_ms = clock_now_ms();
     if (judge(trial, "read", expect_first_write(trial, &err), &err))
-        cargo->request_ms = clock_now_ms() - began_ms;
+        load->request_ms = clock_now_ms() - began_ms;
     judge(trial, "create-only", expect_refusal(trial, &err), &err);
-    judge(trial, "upload", measure_speed(trial, cargo, largest_sample(url, cargo), &err), &err);
+    judge(trial, "upload", measure_speed(trial, load, largest_sample(url, load), &err), &err);
     bool gone =
         store_delete(trial->store, &trial->keys, &err) == 0 && (!lists || expect_listed(trial, false, &err) == 0);
     judge(trial, "delete", gone ? 0 : -1, &err);
 }
 
-void doctor_try_store(struct doctor *doctor, const char *url, bool for_checkpoints, struct doctor_cargo *cargo)
+void doctor_try_store(struct doctor *doctor, const char *url, bool for_checkpoints, struct doctor_load *load)
 {
     auto_done(trial_done) struct trial trial;
     struct err err;
@@ -241,9 +241,9 @@ void doctor_try_store(struct doctor *doctor, const char *url, bool for_checkpoin
     }
     doctor->facts->wrote_store = true;
     if (for_checkpoints)
-        try_for_checkpoints(&trial, url, cargo);
+        try_for_checkpoints(&trial, url, load);
     else
-        judge(&trial, "upload", measure_speed(&trial, cargo, largest_sample(url, cargo), &err), &err);
+        judge(&trial, "upload", measure_speed(&trial, load, largest_sample(url, load), &err), &err);
     if (trial.passed.length)
         doctor_pass(doctor, "these work: %s", buf_text(&trial.passed));
     else
@@ -260,7 +260,7 @@ void doctor_tidy_store(struct doctor *doctor, const char *url)
 {
     auto_done(trial_done) struct trial trial;
     struct err err, ignored;
-    doctor->hushed = true;
+    doctor->logs_quietly = true;
     if (trial_init(&trial, doctor, url, &err) == 0) {
         store_abort_uploads(trial.store, trial.prefix, any_key, NULL, &ignored);
         if (store_delete(trial.store, &trial.keys, &err) == 0 || doctor->facts->only_tried_store)

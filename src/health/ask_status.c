@@ -1,10 +1,10 @@
 /* The client behind `tfsup status`. Unlike a probe, it may be given a name or a proxy's URL, so it uses libcurl. */
 #include <string.h>
 
+#include "tfsup/base/json.h"
 #include "tfsup/base/text.h"
 #include "tfsup/health.h"
 #include "tfsup/http.h"
-#include "tfsup/json.h"
 
 /* The client gives an attempt up after a quarter of its patience without a byte. */
 enum { SILENCE_MS = 4000, DEFAULT_PORT = 8222, MAX_STATUS_BYTES = 8 << 20 };

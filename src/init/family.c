@@ -1,5 +1,4 @@
-#include "family.h"
-
+/* Finds a command's processes, through /proc or without it. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -13,12 +12,12 @@
 
 struct process {
     pid_t pid, parent, group;
-    bool member;
+    bool in_family;
 };
 
 struct census {
     struct process *all; /* by rising id */
-    size_t count, capacity;
+    size_t count;
 };
 
 static void replace(struct family *family, pid_t old, pid_t new)
@@ -36,11 +35,6 @@ void family_exclude(struct family *family, pid_t pid)
     replace(family, 0, pid);
 }
 
-void family_reaped(struct family *family, pid_t pid)
-{
-    replace(family, pid, 0);
-}
-
 static bool is_outside(const struct family *family, pid_t pid)
 {
     for (size_t i = 0; i < COUNT_OF(family->outside); i++)
@@ -49,11 +43,12 @@ static bool is_outside(const struct family *family, pid_t pid)
     return false;
 }
 
-void family_charge(struct family *family, pid_t pid, const struct rusage *used)
+void family_note_reaped(struct family *family, pid_t pid, const struct rusage *used)
 {
     if (!is_outside(family, pid))
         family->reaped_cpu_us += (uint64_t)((used->ru_utime.tv_sec + used->ru_stime.tv_sec) * 1000000 +
                                             used->ru_utime.tv_usec + used->ru_stime.tv_usec);
+    replace(family, pid, 0);
 }
 
 static bool has_child(idtype_t which, pid_t pid)
@@ -62,23 +57,14 @@ static bool has_child(idtype_t which, pid_t pid)
     return waitid(which, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-static void census_add(struct census *census, struct process process)
-{
-    if (census->count == census->capacity) {
-        census->capacity = 2 * census->capacity + 256;
-        census->all = mem_resize(census->all, census->capacity, sizeof process);
-    }
-    census->all[census->count++] = process;
-}
-
 static int by_id(const void *a, const void *b)
 {
     return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
 }
 
 /*
- * Spares the usual case a census of the whole machine. Every member has an ancestor among our children, which stays
- * listed until we reap it. False if the kernel does not tell.
+ * Spares the usual case a census of the whole machine. Every process of the family has an ancestor among our children,
+ * which stays listed until we reap it. False if the kernel does not tell.
  */
 static bool all_children_are_outside(const struct family *family)
 {
@@ -100,10 +86,12 @@ static bool all_children_are_outside(const struct family *family)
  * Another's zombie is left out, as a stuck parent never reaps it, unless it still has threads. Ours counts: it may have
  * forked since the listing was read.
  */
-static void count_if_alive(void *census, const struct proc_stat *found)
+static void count_if_alive(void *context, const struct proc_stat *found)
 {
+    struct census *census = context;
     if (found->state != 'Z' || found->threads > 1 || found->parent == getpid())
-        census_add(census, (struct process){.pid = found->pid, .parent = found->parent, .group = found->group});
+        *ARRAY_ADD(census->all, census->count) =
+            (struct process){.pid = found->pid, .parent = found->parent, .group = found->group};
 }
 
 static bool census_from_proc(struct census *census)
@@ -151,24 +139,24 @@ static void census_by_probing(struct census *census, const struct family *family
         if (session > 0 && is_outside(family, session))
             continue;
         bool ours = self == 1 || group == trainer || has_child(P_PID, pid);
-        census_add(census,
-                   (struct process){.pid = pid, .parent = ours ? self : founder_of(pid, group), .group = group});
+        *ARRAY_ADD(census->all, census->count) =
+            (struct process){.pid = pid, .parent = ours ? self : founder_of(pid, group), .group = group};
     }
 }
 
 /* A parent's id is mostly lower than its child's, so this takes two passes unless the ids have wrapped. */
-static void mark_members(struct census *census, const struct family *family)
+static void mark_family(struct census *census, const struct family *family)
 {
     pid_t self = getpid();
     for (bool grew = true; grew;) {
         grew = false;
         for (size_t i = 0; i < census->count; i++) {
             struct process *process = &census->all[i], key = {.pid = process->parent};
-            if (process->member || is_outside(family, process->pid))
+            if (process->in_family || is_outside(family, process->pid))
                 continue;
             const struct process *parent = bsearch(&key, census->all, census->count, sizeof key, by_id);
-            process->member = process->parent == self || (parent && parent->member);
-            grew |= process->member;
+            process->in_family = process->parent == self || (parent && parent->in_family);
+            grew |= process->in_family;
         }
     }
 }
@@ -179,17 +167,17 @@ size_t family_visit(const struct family *family, void (*visit)(void *context, pi
         return 0;
 
     struct census census = {0};
-    size_t members = 0;
+    size_t count = 0;
     if (!census_from_proc(&census))
         census_by_probing(&census, family);
-    mark_members(&census, family);
+    mark_family(&census, family);
     for (size_t i = 0; i < census.count; i++) {
-        members += census.all[i].member;
-        if (census.all[i].member && visit)
+        count += census.all[i].in_family;
+        if (census.all[i].in_family && visit)
             visit(context, census.all[i].pid, census.all[i].group);
     }
     free(census.all);
-    return members;
+    return count;
 }
 
 static void exclude_if_child(void *family, pid_t pid, pid_t group)
@@ -199,30 +187,27 @@ static void exclude_if_child(void *family, pid_t pid, pid_t group)
         family_exclude(family, pid);
 }
 
-void family_exclude_present(struct family *family)
+void family_init(struct family *family)
 {
     family_visit(family, exclude_if_child, family);
 }
 
-static void kill_member(void *context, pid_t pid, pid_t group)
+static void kill_one(void *context, pid_t pid, pid_t group)
 {
     (void)context, (void)group;
     kill(pid, SIGKILL);
 }
 
-struct family *init_family_new(void)
+size_t family_kill(const struct family *family)
 {
-    struct family *family = mem_alloc(1, sizeof *family);
-    family_exclude_present(family);
-    return family;
+    return family_visit(family, kill_one, NULL);
 }
 
 /* In rounds, since a process can fork meanwhile. One that outlasts them is stuck in the kernel. */
-void init_family_kill(struct family *family, pid_t oldest)
+void family_end(struct family *family)
 {
     enum { ROUNDS = 100, ROUND_MS = 20 };
-    family->group = oldest;
-    for (int round = 0; round < ROUNDS && family_visit(family, kill_member, NULL); round++) {
+    for (int round = 0; round < ROUNDS && family_kill(family); round++) {
         clock_sleep_ms(ROUND_MS);
         while (waitpid(-1, NULL, WNOHANG) > 0)
             continue;

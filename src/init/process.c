@@ -1,5 +1,4 @@
-#include "process.h"
-
+/* What every process of ours has in common: its signal mask, its descriptors, and how it is forked and ends. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -12,6 +11,22 @@
 #include "tfsup/base/exit.h"
 #include "tfsup/base/log.h"
 #include "tfsup/init.h"
+
+/* A blocked signal is queued even if it is ignored. A real fault stays fatal: the kernel unblocks that. */
+void init_block_signals(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL); /* if it stayed ignored, the kernel would reap the trainer for us */
+}
+
+void init_unblock_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
 
 pid_t process_fork(void)
 {

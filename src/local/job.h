@@ -5,6 +5,7 @@
 
 #include "guard.h"
 #include "relay.h"
+#include "tfsup/init.h"
 #include "tfsup/local.h"
 
 struct local_task {
@@ -19,7 +20,7 @@ struct job {
     struct local_task *tasks; /* by rank */
     struct relay relay;
     struct guard guard;
-    struct family *family;
+    struct family family;
     int signals;
     struct rlimit file_limit; /* as we found it */
 

@@ -161,13 +161,13 @@ int local_run(const struct local_config *config)
         return EXIT_SETUP;
     }
     start_tasks(&job);
-    pid_t oldest = job.tasks[0].pid;
+    job.family.group = job.tasks[0].pid;
     while (job.running)
         serve(&job);
 
     guard_done(&job.guard);
     if (job.has_orphans)
-        init_family_kill(job.family, oldest);
+        family_end(&job.family);
     while (relay_has_more(&job.relay))
         serve(&job);
     return exit_code(&job);

@@ -4,7 +4,9 @@
 
 #include "table.h"
 #include "tfsup/base/clock.h"
+#include "tfsup/base/log.h"
 #include "tfsup/code.h"
+#include "tfsup/protocol/message.h"
 #include "tfsup/store.h"
 
 /* `docker run -it image bash` is someone looking around, who should not wait for peers or overwrite a checkpoint. */

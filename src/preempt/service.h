@@ -2,8 +2,8 @@
 #pragma once
 
 #include "tfsup/base/clock.h"
+#include "tfsup/base/json.h"
 #include "tfsup/http.h"
-#include "tfsup/json.h"
 #include "tfsup/preempt.h"
 
 #define SERVICE_DEFAULT_ADDRESS "http://169.254.169.254"

@@ -2,6 +2,7 @@
  * A digit for this task's place, and then events, each a letter and its bytes up to the next "\n--". The messages go to
  * the real core, since what it does with their numbers is half of reading them.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "rig.h"
@@ -15,7 +16,7 @@ struct world {
     struct gang *gang;
     struct gang_place place;
     struct gang_actions todo;
-    struct gang_message order; /* the last to the lifecycle */
+    struct order order; /* the last to the lifecycle */
     int64_t now_ms;
     int dialled; /* the rank of a dial that has no answer yet, or -1 */
     bool open[LINKS];
@@ -48,26 +49,29 @@ static void step(struct world *world, struct gang_event event)
     for (size_t i = 0; i < world->todo.count; i++) {
         const struct gang_action *action = &world->todo.items[i];
         enum gang_action_kind kind = action->kind;
-        if (kind == GANG_SEND || kind == GANG_DIAL || kind == GANG_ORDER)
-            check_round_trip(&action->message);
-        if (kind == GANG_SEND || kind == GANG_KEEP || kind == GANG_CLOSE)
-            REQUIRE(action->number >= 0 && action->number < LINKS);
-        if (kind == GANG_CLOSE)
-            world->open[action->number] = false;
+        int link = kind == GANG_SEND ? action->send.link : action->link;
+        if (kind == GANG_SEND || kind == GANG_DIAL)
+            check_round_trip(kind == GANG_SEND ? &action->send.message : &action->dial.first);
         if (kind == GANG_ORDER)
-            world->order = action->message;
+            check_round_trip(&(struct gang_message){.kind = MESSAGE_ORDER, .order = action->order});
+        if (kind == GANG_SEND || kind == GANG_KEEP || kind == GANG_CLOSE)
+            REQUIRE(link >= 0 && link < LINKS);
+        if (kind == GANG_CLOSE)
+            world->open[link] = false;
+        if (kind == GANG_ORDER)
+            world->order = action->order;
         if (kind == GANG_ADOPT)
             check_adopted(world);
         if (kind == GANG_DIAL || kind == GANG_HANG_UP || kind == GANG_UNLISTEN)
-            world->dialled = kind == GANG_DIAL ? action->number : -1;
+            world->dialled = kind == GANG_DIAL ? (int)action->dial.rank : -1;
         if (kind == GANG_HANG_UP)
             memset(world->open, 0, sizeof world->open);
     }
 }
 
-static void report(struct world *world, struct gang_message message)
+static void report(struct world *world, struct report message)
 {
-    step(world, (struct gang_event){.kind = GANG_EVENT_REPORT, .message = &message});
+    step(world, (struct gang_event){.kind = GANG_EVENT_REPORT, .report = &message});
     if (message.kind == REPORT_JOIN)
         step(world, (struct gang_event){.kind = GANG_EVENT_PLACED, .place = &world->place});
 }
@@ -75,28 +79,26 @@ static void report(struct world *world, struct gang_message message)
 /* What a lifecycle would say to its last order. */
 static void obey(struct world *world, bool crash)
 {
-    struct gang_message answer = {.round = world->order.round, .attempt = world->order.attempt};
-    enum gang_kind order = world->order.kind;
+    struct order order = world->order;
+    enum order_kind kind = order.kind;
+    world->order.kind = ORDER_RESET; /* which has no answer */
 
-    if (order == ORDER_CHOOSE || order == ORDER_RESTORE)
-        answer.kind = order == ORDER_CHOOSE ? REPORT_CHOSEN : REPORT_READY;
-    else if (order == ORDER_START || order == ORDER_AGAIN)
-        answer = (struct gang_message){.kind = REPORT_EXITED, .cause = {crash ? CAUSE_CRASH : CAUSE_NONE, crash, ""}};
-    else if (order == ORDER_END || order == ORDER_DONE)
-        answer.kind = REPORT_IDLE;
-    else if (order == ORDER_VERDICT && world->order.flag)
-        answer.kind = REPORT_JOIN;
-    else
-        return;
-    world->order.kind = GANG_BEAT;
-    report(world, answer);
+    if (kind == ORDER_CHOOSE || kind == ORDER_RESTORE)
+        report(world, (struct report){REPORT_ANSWER, .answer = {kind == ORDER_CHOOSE ? ANSWER_CHOSEN : ANSWER_READY,
+                                                                .round = order.round}});
+    else if (kind == ORDER_START || kind == ORDER_RESTART_ALONE)
+        report(world, (struct report){REPORT_EXITED, .exited = {crash ? CAUSE_CRASH : CAUSE_NONE, crash, ""}});
+    else if (kind == ORDER_STOP || kind == ORDER_DONE || kind == ORDER_LINGER)
+        report(world, (struct report){.kind = REPORT_IDLE});
+    else if (kind == ORDER_VERDICT && order.verdict.restarts)
+        report(world, (struct report){REPORT_JOIN, .join.attempt = order.verdict.next_attempt});
 }
 
 static void receive(struct world *world, int link, struct wire body)
 {
     auto_cluster struct cluster cluster = {0};
     struct gang_message message;
-    struct gang_event event = {.kind = GANG_EVENT_CLOSED, .link = link, .dialled = -1, .text = "malformed"};
+    struct gang_event event = {.kind = GANG_EVENT_CLOSED, .link = link, .dialled = -1, .why = "malformed"};
 
     if (!world->open[link]) {
         event.dialled = world->dialled;
@@ -106,11 +108,11 @@ static void receive(struct world *world, int link, struct wire body)
     if (world->open[link]) {
         event.kind = GANG_EVENT_MESSAGE;
         event.message = &message;
-        if (message.kind != GANG_FOREIGN)
+        if (message.kind != MESSAGE_FOREIGN)
             check_round_trip(&message);
         /* The shell fills in an address that a task leaves out. */
-        if (!*message.who.at.host)
-            text_copy(message.who.at.host, sizeof message.who.at.host, "10.0.0.9");
+        if (!*message.from.at.host)
+            text_copy(message.from.at.host, sizeof message.from.at.host, "10.0.0.9");
     }
     step(world, event);
 }
@@ -172,12 +174,15 @@ void fuzz(struct input *in)
     auto_cluster struct cluster cluster = {.self = !leads};
     cluster_add(&cluster, ROLE_WORKER, "a", 1);
     cluster_add(&cluster, has_ps ? ROLE_PS : ROLE_WORKER, by_join ? "" : "b", !by_join);
-    struct world world = {
-        .gang = gang_new(&config), .place = {&cluster, by_join, 1, 2, {"a", 1}}, .now_ms = 1, .dialled = -1};
+    struct world world = {.gang = gang_new(&config),
+                          .place = {&cluster, by_join, 1, 2, {"a", 1}},
+                          .order.kind = ORDER_RESET,
+                          .now_ms = 1,
+                          .dialled = -1};
 
-    report(&world, (struct gang_message){.kind = REPORT_JOIN});
+    report(&world, (struct report){.kind = REPORT_JOIN});
     while (in->left)
         play(&world, input_until(in, "\n--"));
     gang_free(world.gang);
-    gang_actions_done(&world.todo);
+    free(world.todo.items);
 }

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../cmd/tfsup/launch_text.h"
 #include "../../src/sandbox/caps.h"
 #include "../../src/sandbox/rules.h"
+#include "../../src/trainer/placeholders.h"
 #include "rig.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/limits.h"

@@ -4,12 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../cmd/tfsup/status.h"
 #include "../../src/gpu/probe.h"
 #include "../../src/health/routes.h"
 #include "../../src/health/usage.h"
-#include "../../src/init/oom.h"
 #include "../../src/preempt/service.h"
+#include "../../src/trainer/oom.h"
 #include "server.h"
 #include "tfsup/health.h"
 
@@ -63,7 +62,7 @@ static void status_answer(struct input *in)
     server_answer_from(in);
     auto_json cJSON *status = health_ask_status("http://h/status", &err);
     if (accepted(status, &err))
-        status_table(status, &table);
+        health_show_table(status, &table);
     check_printable(buf_text(&table));
 }
 

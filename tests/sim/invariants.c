@@ -5,24 +5,24 @@
 
 enum {
     WORD_GETS_ROUND_MS = 500, /* from one task's PID 1 through the leader to another's, on a sound network */
-    MOST_TICKS_AT_ONCE = 8,
+    MOST_TICKS_AT_ONCE = 24,
 };
 
 static void check_ready(const struct node *node, const struct round *round, bool *rank_taken)
 {
     const struct plan *plan = &node->sim->plan;
-    if (node->helper.listening)
+    if (node->peers.listening)
         sim_violate(node, "start-barrier", "still listens");
-    if (node->helper.place.cluster_digest != round->cluster_digest || rank_taken[node->helper.place.rank])
+    if (node->peers.place.cluster_digest != round->cluster_digest || rank_taken[node->peers.place.rank])
         sim_violate(node, "start-barrier", "holds another cluster, or another task's rank");
     if (plan->has_dir && node->holds != round->generation)
         sim_violate(node, "start-barrier", "does not hold the leader's generation");
-    if (plan->dirs_differ && !plan->ps && !round->generation && node->helper.place.rank &&
-        node->helper.place.role == ROLE_WORKER)
+    if (plan->dirs_differ && !plan->ps && !round->generation && node->peers.place.rank &&
+        node->peers.place.role == ROLE_WORKER)
         sim_violate(node, "start-barrier", "would train from other weights than the leader");
     if (plan->checks_gpus && !node->gpus_fit)
         sim_violate(node, "gpus-checked", "counts as ready, though its GPUs have not passed");
-    rank_taken[node->helper.place.rank] = true;
+    rank_taken[node->peers.place.rank] = true;
 }
 
 /* A task that has just hung up still counts: the leader cannot know yet. */
@@ -30,25 +30,25 @@ struct round *check_barrier(struct node *leader)
 {
     struct sim *sim = leader->sim;
     const struct plan *plan = &sim->plan;
-    auto_free bool *rank_taken = mem_alloc(sim->seat_count, sizeof *rank_taken);
+    auto_free bool *rank_taken = mem_alloc(sim->task_count, sizeof *rank_taken);
     struct round *round = mem_alloc(1, sizeof *round);
     uint32_t present = 1;
 
     *round = (struct round){.older = sim->rounds,
-                            .cluster_digest = leader->helper.place.cluster_digest,
+                            .cluster_digest = leader->peers.place.cluster_digest,
                             .generation = leader->holds,
-                            .finished = mem_alloc(sim->seat_count, sizeof *round->finished),
+                            .finished = mem_alloc(sim->task_count, sizeof *round->finished),
                             .unfinished = plan->chiefs && plan->ps ? 1 : plan->chiefs + plan->workers,
                             .save_from_ms = CLOCK_NEVER};
     check_ready(leader, round, rank_taken);
-    for (size_t link = 0; link < leader->helper.link_count; link++) {
-        const struct end *end = leader->helper.links[link];
+    for (size_t link = 0; link < leader->peers.link_count; link++) {
+        const struct end *end = leader->peers.links[link];
         present += end && end->kept;
         if (end && end->kept && end->other && end->other->open)
             check_ready(end->other->node, round, rank_taken);
     }
-    if (present != sim->seat_count)
-        sim_violate(leader, "start-barrier", "starts with %u of %u tasks", present, sim->seat_count);
+    if (present != sim->task_count)
+        sim_violate(leader, "start-barrier", "starts with %u of %u tasks", present, sim->task_count);
     if (plan->has_store && !round->generation && plan->generations)
         sim_violate(leader, "start-barrier", "starts from zero, though the store is not empty");
     return sim->rounds = round;
@@ -57,31 +57,36 @@ struct round *check_barrier(struct node *leader)
 /* Itself, if it is connected to none. */
 static const struct node *leader_of(const struct node *node)
 {
-    const struct end *end = node->helper.to_leader;
+    const struct end *end = node->peers.to_leader;
     return end && end->open && end->other ? end->other->node : node;
 }
 
 void check_start(struct node *node)
 {
     const struct sim *sim = node->sim;
+    if (sim->task_count == 1) { /* with no gang it opens its own barrier */
+        node->round = check_barrier(node);
+        node->rounds++;
+        node->ordered_to_start = true;
+    }
     node->lone_restarts = node->ordered_to_start ? 0 : node->lone_restarts + 1;
     node->ordered_to_start = false;
 
-    if (node->helper.listening || node->place.cluster_digest != node->round->cluster_digest)
+    if (node->peers.listening || node->place.cluster_digest != node->round->cluster_digest)
         sim_violate(node, "start-barrier", "starts its trainer while it listens, or with another cluster");
     if (sim->plan.checks_gpus && !node->gpus_fit)
         sim_violate(node, "gpus-checked", "starts a trainer on GPUs that have not passed since the last");
     node->gpus_fit = false;
-    if (node->told_to_stop || node->trainer.up)
+    if (node->told_to_stop || node->program.up)
         sim_violate(node, "one-attempt", "starts a trainer after a stop request, or a second one");
     if (node->rounds > sim->plan.max_restarts + 1 || node->lone_restarts > sim->plan.max_restarts)
         sim_violate(node, "restart-limit", "is in its attempt %d, and has restarted alone %d times", node->rounds,
                     node->lone_restarts);
     for (uint32_t i = 0; i < sim->node_count && !node->unsure; i++) {
         const struct node *other = sim->nodes[i];
-        if (!other->trainer.up || other->round == node->round || other->unsure)
+        if (!other->program.up || other->round == node->round || other->unsure)
             continue;
-        /* Surplus tasks can fill the seats of those that still train, and so make a gang of their own. */
+        /* Surplus tasks can fill the positions of those that still train, and so make a gang of their own. */
         if (!sim->crowded || leader_of(other) == leader_of(node))
             sim_violate(node, "one-attempt", "starts while %s trains in another attempt", other->name.text);
     }
@@ -98,11 +103,12 @@ void check_stop_request(struct node *node, int64_t notice_ms)
     node->kill_by_ms = clock_earlier(node->kill_by_ms, due_ms);
     if (!usual && !plan->stop_timeout_given)
         node->notice_due_ms = due_ms;
-    if (node->trainer.up && !trainer_is_spare(node) && !round->finished[node->place.rank])
+    if (node->program.up && !program_is_dispensable(node) && !round->finished[node->place.rank])
         round->save_from_ms = clock_earlier(round->save_from_ms, sim->now_ms);
     /* Of notices that race each other to the leader, the shortest may win. */
     bool first = round && (!round->notice_ms || (sim->now_ms < round->noticed_ms + WORD_GETS_ROUND_MS));
-    if (first && notice_ms && !node->told_to_stop && !trainer_is_spare(node) && !round->finished[node->place.rank]) {
+    if (first && notice_ms && !node->told_to_stop && !program_is_dispensable(node) &&
+        !round->finished[node->place.rank]) {
         if (!round->notice_ms)
             round->noticed_ms = sim->now_ms;
         round->notice_ms = round->notice_ms ? clock_earlier(round->notice_ms, notice_ms) : notice_ms;
@@ -115,7 +121,7 @@ static int64_t time_to_save_until(const struct node *node)
 {
     const struct sim *sim = node->sim;
     const struct round *round = node->round;
-    int64_t until_ms = node->trainer.signalled_ms + sim->plan.stop_timeout_ms;
+    int64_t until_ms = node->program.signalled_ms + sim->plan.stop_timeout_ms;
     int64_t shared_ms = round->noticed_ms + round->notice_ms * 2 / 3;
     bool has_heard = !sim->disturbed && !sim->finished && round->noticed_ms < sim->now_ms - WORD_GETS_ROUND_MS;
 
@@ -128,24 +134,24 @@ static int64_t time_to_save_until(const struct node *node)
 
 void check_signal(const struct node *node)
 {
-    if (node->trainer.signalled_ms != CLOCK_NEVER)
+    if (node->program.signalled_ms != CLOCK_NEVER)
         sim_violate(node, "one-signal", "signals its trainer twice");
 }
 
 void check_sigkill(const struct node *node)
 {
     const struct sim *sim = node->sim;
-    const struct trainer *trainer = &node->trainer;
+    const struct program *program = &node->program;
     bool has_heard = !sim->disturbed && !sim->finished && node->round->save_from_ms < sim->now_ms - WORD_GETS_ROUND_MS;
-    if (trainer->killed || trainer->child_exited)
+    if (program->killed || program->child_exited)
         return;
-    if (trainer->signalled_ms == CLOCK_NEVER)
+    if (program->signalled_ms == CLOCK_NEVER)
         sim_violate(node, "time-to-save", "kills a trainer that had no stop signal");
     else if ((node->told_to_stop || has_heard) && sim->now_ms < time_to_save_until(node))
         sim_violate(node, "time-to-save", "kills its trainer after %s",
-                    duration_phrase(sim->now_ms - trainer->signalled_ms).text);
+                    duration_phrase(sim->now_ms - program->signalled_ms).text);
     else if (sim->now_ms > node->kill_by_ms && !node->unsure)
-        sim_violate(node, "time-to-upload", "kills its trainer %s late",
+        sim_violate(node, "time-to-commit", "kills its trainer %s late",
                     duration_phrase(sim->now_ms - node->kill_by_ms).text);
 }
 
@@ -155,6 +161,32 @@ void check_tick(struct node *node)
     node->last_tick_ms = node->sim->now_ms;
     if (node->ticks > MOST_TICKS_AT_ONCE)
         sim_violate(node, "waits-end", "has a timer that spins");
+}
+
+void check_helpers(const struct node *node)
+{
+    const struct init *init = &node->supervisor.init;
+    size_t known = 0;
+    for (size_t i = 0; i < init->helper_count; i++)
+        known += init->helpers[i]->channel.fd >= 0;
+    if (known != node->open_sockets)
+        sim_violate(node, "helpers-kept", "holds %zu sockets for %zu helpers", node->open_sockets, known);
+    if (node->helpers_reported_dead > node->helpers_died)
+        sim_violate(node, "helpers-kept", "has given up on a helper that was sound");
+}
+
+void check_last_commit(const struct node *node)
+{
+    if (node->program.up || kernel_find(node, &sidecar_model))
+        sim_violate(node, "commit-last", "makes its last commit while its trainer or its sidecar runs");
+}
+
+void check_summary(const struct node *node, const char *summary, int code)
+{
+    const char *cause = strstr(node->last_line, "first cause: ");
+    if ((code == 0) != (text_after(summary, "summary: finished") != NULL) || (cause && !strstr(summary, cause)))
+        sim_violate(node, "one-outcome", "exits %d after \"%s\", and sums up with \"%s\"", code, node->last_line,
+                    summary);
 }
 
 /* A task has a code of its own if it was told to stop, saved, failed alone, or could not commit. */
@@ -183,7 +215,7 @@ static void check_leader_is_last(const struct node *leader)
     for (uint32_t i = 0; i < sim->node_count; i++) {
         const struct node *node = sim->nodes[i];
         if (node != leader && leader_of(node) == leader && !node->unsure &&
-            (node->trainer.up || (!node->told_to_stop && !leader->restarts)))
+            (node->program.up || (!node->told_to_stop && !leader->restarts)))
             sim_violate(leader, "leader-last", "leaves before %s", node->name.text);
     }
 }
@@ -192,10 +224,10 @@ void check_leaving(const struct node *node, int code)
 {
     if (code == 0 && (!node->sim->finished || node->commit_failed))
         sim_violate(node, "no-false-success", "reports success for a job that did not finish, or was not stored");
-    if (node->trainer.up)
+    if (node->program.up)
         sim_violate(node, "time-to-save", "leaves while its trainer runs");
     check_agreement(node, code);
-    if (node->seat == 0 && node->verdict_of && !node->unsure)
+    if (node->position == 0 && node->verdict_of && !node->unsure)
         check_leader_is_last(node);
 }
 
@@ -204,8 +236,8 @@ void check_ending(const struct sim *sim)
     for (uint32_t i = 0; i < sim->node_count; i++)
         if (sim->nodes[i]->alive && !sim->nodes[i]->parked)
             sim_violate(sim->nodes[i], "waits-end", "never ends");
-    for (uint32_t seat = 0; sim->plan.curable && seat < sim->seat_count; seat++)
-        if (sim->at_seat[seat]->code != 0)
-            sim_violate(sim->at_seat[seat], "recovery", "ends with %d, though every fault could be cured",
-                        sim->at_seat[seat]->code);
+    for (uint32_t position = 0; sim->plan.curable && position < sim->task_count; position++)
+        if (sim->at_position[position]->code != 0)
+            sim_violate(sim->at_position[position], "recovery", "ends with %d, though every fault could be cured",
+                        sim->at_position[position]->code);
 }

@@ -73,15 +73,15 @@ static bool largest_job_recovers(void)
         .generations = 2,
         .damaged = 1,
         .peer_gone_ms = 500,
-        .faults = {{20000, FAULT_KILL, .seat = 2000, .replace_ms = 1000},
-                   {40000, FAULT_KILL, .seat = 0, .replace_ms = 1000}},
+        .faults = {{20000, FAULT_KILL, .task = 2000, .replace_ms = 1000},
+                   {40000, FAULT_KILL, .task = 0, .replace_ms = 1000}},
         .curable = true,
     };
     struct sim *sim = sim_run(&plan, NULL);
     uint64_t steps = sim->steps / LIMIT_TASKS;
-    bool passed = !*sim->violation && sim->at_seat[1]->rounds == 3 && steps <= MOST_STEPS_PER_TASK;
+    bool passed = !*sim->violation && sim->at_position[1]->rounds == 3 && steps <= MOST_STEPS_PER_TASK;
     printf("%s%d tasks: %d attempts, %lu steps for each task %s\n", passed ? "" : "FAILED ", LIMIT_TASKS,
-           sim->at_seat[1]->rounds, steps, sim->violation);
+           sim->at_position[1]->rounds, steps, sim->violation);
     sim_free(sim);
     return passed;
 }

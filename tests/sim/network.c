@@ -1,4 +1,4 @@
-/* TCP as src/gang/transport.h promises it: ordered, late, and silent while a side is cut off. */
+/* TCP as src/gang/net/transport.h promises it: ordered, late, and silent while a side is cut off. */
 #include "sim.h"
 
 enum { UNKEPT_LIFE_MS = 5000, SLOW_MS = 3000 };
@@ -25,10 +25,10 @@ static void report_closed(struct end *end, const char *why)
 {
     net_close(end);
     if (end->heard || end->dialled >= 0)
-        helper_step(end->node, &(struct gang_event){.kind = GANG_EVENT_CLOSED,
-                                                    .link = end->heard ? end->link : NO_LINK,
-                                                    .dialled = end->dialled,
-                                                    .text = why});
+        peers_step(end->node, &(struct gang_event){.kind = GANG_EVENT_CLOSED,
+                                                   .link = end->heard ? end->link : NO_LINK,
+                                                   .dialled = end->dialled,
+                                                   .why = why});
 }
 
 static void on_hang_up(struct node *node, struct happening *what)
@@ -49,12 +49,12 @@ static void on_expiry(struct node *node, struct happening *what)
 /* The lowest free number, so that numbers are used again as early as can be. */
 static void open_end(struct end *end)
 {
-    struct gang_helper *helper = &end->node->helper;
+    struct peers_model *helper = &end->node->peers;
     size_t link = 0;
     while (link < helper->link_count && helper->links[link])
         link++;
     if (link == helper->link_count)
-        helper->links = mem_resize(helper->links, ++helper->link_count, sizeof(struct end *));
+        (void)ARRAY_ADD(helper->links, helper->link_count);
     helper->links[link] = end;
     end->link = (int)link;
     end->open = true;
@@ -64,18 +64,30 @@ static void open_end(struct end *end)
 void net_close(struct end *end)
 {
     end->open = false;
-    end->node->helper.links[end->link] = NULL;
+    end->node->peers.links[end->link] = NULL;
     if (end->other)
         transmit(end, on_hang_up);
 }
 
 void net_close_all(struct node *node, bool kept_too)
 {
-    for (size_t link = 0; link < node->helper.link_count; link++) {
-        struct end *end = node->helper.links[link];
+    for (size_t link = 0; link < node->peers.link_count; link++) {
+        struct end *end = node->peers.links[link];
         if (end && (kept_too || !end->kept))
             net_close(end);
     }
+}
+
+static const char *name_of(const struct gang_message *message)
+{
+    static const char *const messages[] = {"foreign", "invite",    "hello",   "welcome",
+                                           "refusal", "heartbeat", "waiting", "cluster"};
+    static const char *const orders[] = {"choose", "restore", "reset",  "start",  "restart alone",
+                                         "stop",   "done",    "linger", "verdict"};
+    static const char *const reports[] = {"join", "answer", "stopping", "exited", "copying", "idle"};
+    return message->kind == MESSAGE_ORDER    ? orders[message->order.kind]
+           : message->kind == MESSAGE_REPORT ? reports[message->report.kind]
+                                             : messages[message->kind];
 }
 
 static void on_data(struct node *node, struct happening *what)
@@ -89,16 +101,17 @@ static void on_data(struct node *node, struct happening *what)
         sim_violate(node, "wire-format", "cannot decode what %s sent", what->sender->name.text);
         return;
     }
-    if (message.kind != GANG_BEAT && message.kind != GANG_WAITING)
-        sim_trace(node, "hears %s from %s", gang_kind_name(message.kind), what->sender->name.text);
-    if (end->kept && (message.kind == ORDER_START || message.kind == ORDER_VERDICT))
-        node->helper.round = what->round;
+    if (message.kind != MESSAGE_HEARTBEAT && message.kind != MESSAGE_WAITING)
+        sim_trace(node, "hears %s from %s", name_of(&message), what->sender->name.text);
+    if (end->kept && message.kind == MESSAGE_ORDER &&
+        (message.order.kind == ORDER_START || message.order.kind == ORDER_VERDICT))
+        node->peers.round = what->round;
 
     struct gang_event event = {
         .kind = GANG_EVENT_MESSAGE, .link = end->link, .dialled = end->dialled, .message = &message};
     end->heard = true;
     end->dialled = -1;
-    helper_step(node, &event);
+    peers_step(node, &event);
 }
 
 void net_send(struct end *end, const struct gang_message *message, struct round *round)
@@ -112,7 +125,7 @@ void net_send(struct end *end, const struct gang_message *message, struct round 
 
 static void on_connect(struct node *node, struct happening *what)
 {
-    if (!node->helper.listening) {
+    if (!node->peers.listening) {
         transmit(what->end, on_hang_up);
         return;
     }

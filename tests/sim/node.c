@@ -1,103 +1,78 @@
-/* PID 1: steps the lifecycle and carries out its actions, as src/init/loop.c and cmd/tfsup/run.c do. */
+/* Runs a task's PID 1 as src/supervisor/run.c does, but for its set-up, and a turn at a time. */
 #include "sim.h"
 
 void node_end(struct node *node)
 {
-    helper_stop(node);
-    node->alive = false;
-    trainer_vanish(node);
+    kernel_caller = node;
+    if (node->begun)
+        supervisor_done(&node->supervisor);
+    node->begun = node->alive = false;
+    program_vanish(node);
     platform_ended(node);
 }
 
-static void leave(struct node *node, int code, bool parks)
+static void on_log(void *context, enum log_level level, const char *text, const char *hint)
 {
-    if (parks)
-        sim_trace(node, "parks");
-    else
-        sim_trace(node, "exits %d", code);
-    if (!node->parked)
-        check_leaving(node, code);
-    node->code = code;
-    node->parked = parks;
-    (parks ? helper_stop : node_end)(node);
-}
-
-static void act(struct node *node, const struct action *action)
-{
-    switch (action->kind) {
-    case ACTION_LOG:
-        sim_trace(node, "logs: %s", action->message.cause.text);
-        text_copy(node->last_line, sizeof node->last_line, action->message.cause.text);
-        break;
-    case ACTION_REPORT:
-        helper_report(node, &action->message);
-        break;
-    case ACTION_CHOOSE:
-    case ACTION_RESTORE:
-    case ACTION_RESUME:
-    case ACTION_COMMIT:
-    case ACTION_CANCEL:
-        store_request(node, action);
-        break;
-    case ACTION_CHECK_GPUS:
-        gpus_request(node, action->number);
-        break;
-    case ACTION_START:
-        check_start(node);
-        trainer_begin(node);
-        break;
-    case ACTION_WATCH:
-        trainer_watch(node, (enum watch)action->number);
-        break;
-    case ACTION_STOP:
-        check_signal(node);
-        trainer_signal(node);
-        break;
-    case ACTION_KILL:
-        check_sigkill(node);
-        trainer_sigkill(node);
-        break;
-    case ACTION_ABANDON:
-        trainer_vanish(node);
-        break;
-    case ACTION_LEAVE:
-    case ACTION_EXIT:
-        leave(node, action->number, action->kind == ACTION_LEAVE);
-        break;
-    case ACTION_FORWARD:
-    case ACTION_SWEEP:
-        break;
+    (void)context, (void)level, (void)hint;
+    struct node *node = kernel_caller;
+    int code = node->supervisor.exit_code;
+    sim_trace(node, "logs: %s", text);
+    node->helpers_reported_dead += text_ends_with(text, "; another takes over");
+    if (!text_after(text, "summary: ")) {
+        text_copy(node->last_line, sizeof node->last_line, text);
+        return;
     }
+    node->parked = code < 0;
+    node->code = node->parked ? 0 : code;
+    if (node->parked)
+        sim_trace(node, "parks");
+    check_leaving(node, node->code);
+    check_summary(node, text, node->code);
 }
 
-static void on_timer(struct node *node, struct happening *what)
+static void run_until_blocked(struct node *node)
+{
+    struct supervisor *sup = &node->supervisor;
+    for (node->blocked = false; !node->blocked && sup->exit_code < 0 && !*node->sim->violation;) {
+        check_tick(node);
+        supervisor_turn(sup);
+    }
+    check_helpers(node);
+    if (sup->exit_code < 0)
+        return;
+    summary_write(sup, sup->exit_code);
+    sim_trace(node, "exits %d", sup->exit_code);
+    node->code = sup->exit_code;
+    node->parked = false;
+    node_end(node);
+}
+
+static void on_wake(struct node *node, struct happening *what)
 {
     (void)what;
-    if (node->sim->now_ms < node->timer_ms)
+    if (node->sim->now_ms < node->wake_ms)
         return;
-    node->timer_ms = CLOCK_NEVER;
-    check_tick(node);
-    node_step(node, &(struct event){.kind = EVENT_TIME});
+    node->wake_ms = CLOCK_NEVER;
+    if (node->begun)
+        run_until_blocked(node);
 }
 
-void node_step(struct node *node, const struct event *event)
+void node_wake(struct node *node, int64_t delay_ms)
 {
-    struct sim *sim = node->sim;
-    struct actions todo;
-    lifecycle_step(&node->life, event, sim->now_ms, &todo);
-    for (size_t i = 0; i < todo.count; i++)
-        act(node, &todo.items[i]);
-
-    int64_t deadline_ms = lifecycle_deadline(&node->life);
-    if (deadline_ms < node->timer_ms) {
-        node->timer_ms = deadline_ms;
-        sim_after(sim, deadline_ms - sim->now_ms, on_timer, node);
-    }
+    if (node->sim->now_ms + delay_ms >= node->wake_ms)
+        return;
+    node->wake_ms = node->sim->now_ms + delay_ms;
+    sim_after(node->sim, delay_ms, on_wake, node);
 }
 
 void node_begin(struct node *node, struct happening *what)
 {
     (void)what;
     sim_trace(node, "starts at %s", platform_host(node->address).text);
-    node_step(node, &(struct event){.kind = EVENT_BEGIN});
+    log_divert(on_log, NULL);
+    node->begun = true;
+    supervisor_init(&node->supervisor, &node->sim->options);
+    node->supervisor.init.signals = KERNEL_SIGNALS_FD;
+    supervisor_begin(&node->supervisor);
+    run_until_blocked(node);
 }

@@ -31,7 +31,7 @@ static void pick_job(struct plan *plan, uint64_t *random)
 {
     plan->chiefs = one_in(random, 2);
     plan->ps = one_in(random, 2) ? (uint32_t)between(random, 1, 2) : 0;
-    plan->workers = (uint32_t)between(random, plan->chiefs || plan->ps ? 1 : 2, 3);
+    plan->workers = (uint32_t)between(random, 1, 3);
     plan->evaluators = one_in(random, 4);
     plan->by_join = one_in(random, 3);
     plan->any_role = one_in(random, 2);
@@ -43,6 +43,7 @@ static void pick_job(struct plan *plan, uint64_t *random)
     plan->hang_timeout_ms = one_in(random, 3) ? between(random, 6000, 30000) : 0;
     plan->linger_ms = one_in(random, 4) ? 0 : between(random, 1, 20000);
     plan->waits_when_done = one_in(random, 6);
+    plan->has_sidecar = one_in(random, 4);
 
     plan->latency_ms = one_in(random, 2) ? 2 : 150;
     plan->arrival_ms = one_in(random, 2) ? 10 : 3000;
@@ -90,11 +91,12 @@ static int64_t pick_moment(const struct plan *plan, uint64_t *random, int64_t la
 static struct fault pick_fault(const struct plan *plan, uint64_t *random, int64_t last_ms)
 {
     static const enum fault_kind kinds[] = {
-        FAULT_EXIT,   FAULT_EXIT, FAULT_EXIT,   FAULT_HANG,   FAULT_STOP, FAULT_STOP, FAULT_STOP,   FAULT_NOTICE,
-        FAULT_NOTICE, FAULT_KILL, FAULT_VANISH, FAULT_FREEZE, FAULT_CUT,  FAULT_SLOW, FAULT_HELPER, FAULT_DUPLICATE};
+        FAULT_EXIT, FAULT_EXIT,   FAULT_EXIT,   FAULT_HANG,         FAULT_STOP,          FAULT_STOP,
+        FAULT_STOP, FAULT_NOTICE, FAULT_NOTICE, FAULT_KILL,         FAULT_VANISH,        FAULT_FREEZE,
+        FAULT_CUT,  FAULT_SLOW,   FAULT_HELPER, FAULT_STORE_HELPER, FAULT_OTHER_HELPERS, FAULT_DUPLICATE};
     struct fault fault = {.at_ms = pick_moment(plan, random, last_ms)};
     fault.kind = kinds[random_up_to(random, (int64_t)COUNT_OF(kinds) - 1 - plan->curable)];
-    fault.seat = (int)random_up_to(random, plan->chiefs + plan->workers + plan->ps + plan->evaluators - 1);
+    fault.task = (int)random_up_to(random, plan->chiefs + plan->workers + plan->ps + plan->evaluators - 1);
     fault.code = one_in(random, 3) ? EXIT_SAVED : (int)between(random, 2, 9);
     fault.for_ms = between(random, 100, 3 * plan->peer_timeout_ms);
     if (fault.kind == FAULT_NOTICE && one_in(random, 2))
@@ -105,9 +107,9 @@ static struct fault pick_fault(const struct plan *plan, uint64_t *random, int64_
     if (ends_task ? plan->curable || one_in(random, 2) : leaves_a_double && one_in(random, 3))
         fault.replace_ms = one_in(random, 2) ? between(random, 1, 300) : between(random, 1, 20000);
     if ((fault.kind == FAULT_STOP || fault.kind == FAULT_NOTICE) && one_in(random, 4))
-        fault.seat = EVERY_SEAT;
+        fault.task = EVERY_TASK;
     /* A running attempt only takes a replacement at the old address. */
-    fault.moved = one_in(random, 3) && (!plan->curable || fault.seat == 0 || !(plan->ps || plan->evaluators));
+    fault.moved = one_in(random, 3) && (!plan->curable || fault.task == 0 || !(plan->ps || plan->evaluators));
     return fault;
 }
 
@@ -117,7 +119,7 @@ static void pick_gpus(struct plan *plan, uint64_t *random)
     if (!plan->checks_gpus || plan->curable || one_in(random, 2))
         return;
     plan->gpu_breaks_ms = one_in(random, 4) ? 1 : plan->faults[0].at_ms + 1;
-    plan->gpu_seat = (uint32_t)random_up_to(random, plan->chiefs + plan->workers + plan->ps + plan->evaluators - 1);
+    plan->gpu_task = (uint32_t)random_up_to(random, plan->chiefs + plan->workers + plan->ps + plan->evaluators - 1);
 }
 
 /* All faults are long over before the job can finish, and neither restarts nor patience run out. */
@@ -151,8 +153,20 @@ struct plan plan_from_seed(uint64_t seed)
 
 const char *fault_name(enum fault_kind kind)
 {
-    static const char *const names[] = {"none",   "exit",   "hang", "stop", "notice",      "kill",
-                                        "vanish", "freeze", "cut",  "slow", "helper dies", "duplicate"};
+    static const char *const names[] = {"none",
+                                        "exit",
+                                        "hang",
+                                        "stop",
+                                        "notice",
+                                        "kill",
+                                        "vanish",
+                                        "freeze",
+                                        "cut",
+                                        "slow",
+                                        "helper dies",
+                                        "store helper dies",
+                                        "other helpers die",
+                                        "duplicate"};
     return names[kind];
 }
 
@@ -168,7 +182,7 @@ void plan_print(const struct plan *plan)
     if (plan->checks_gpus)
         printf("GPUs are checked\n");
     if (plan->gpu_breaks_ms)
-        printf("the GPU of seat %u breaks at %ldms\n", plan->gpu_seat, plan->gpu_breaks_ms);
+        printf("the GPU of task %u breaks at %ldms\n", plan->gpu_task, plan->gpu_breaks_ms);
     if (plan->has_store)
         printf("the store holds %u generations, %u of them damaged\n", plan->generations, plan->damaged);
 }

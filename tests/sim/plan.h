@@ -14,17 +14,19 @@ enum fault_kind {
     FAULT_FREEZE, /* this and the next two last `for_ms` */
     FAULT_CUT,
     FAULT_SLOW,
-    FAULT_HELPER,    /* its gang helper dies */
-    FAULT_DUPLICATE, /* a second task claims its place */
+    FAULT_HELPER,        /* its peers helper dies */
+    FAULT_STORE_HELPER,  /* that one dies now, or if `for_ms` is even, just after its next answer */
+    FAULT_OTHER_HELPERS, /* its watcher and its sidecar's keeper die */
+    FAULT_DUPLICATE,     /* a second task claims its place */
 };
 
-#define EVERY_SEAT (-1)
+#define EVERY_TASK (-1)
 
-/* A seat is a task as the platform knows it. With a list, that is its rank. */
+/* `task` is a position in the platform's list of tasks. Unless they use --join, that is its rank. */
 struct fault {
     int64_t at_ms;
     enum fault_kind kind;
-    int seat;
+    int task;
     int code;
     int64_t for_ms;
     int64_t replace_ms; /* if not 0, a replacement starts this long after the task has ended, or was cut off */
@@ -41,7 +43,7 @@ struct plan {
     bool by_join, any_role; /* any_role: the tasks that join leave their role to the leader */
     int max_restarts;
     int64_t join_timeout_ms, peer_timeout_ms, stop_timeout_ms, hang_timeout_ms, linger_ms;
-    bool waits_when_done, stop_timeout_given;
+    bool waits_when_done, stop_timeout_given, has_sidecar;
 
     int64_t latency_ms, arrival_ms; /* the most that a message takes, and that a task starts late */
     int64_t work_ms;
@@ -55,8 +57,8 @@ struct plan {
     enum store_fault store_fault;
 
     bool checks_gpus;
-    int64_t gpu_breaks_ms; /* if not 0, from then on the GPU of `gpu_seat` fails its checks */
-    uint32_t gpu_seat;
+    int64_t gpu_breaks_ms; /* if not 0, from then on the GPU of `gpu_task` fails its checks */
+    uint32_t gpu_task;
 
     struct fault faults[8];
     bool curable;    /* every task that is left must end with 0 */

@@ -28,27 +28,27 @@ static void publish_list(struct sim *sim)
 
     for (int role = 0; role < ROLE_COUNT; role++) {
         for (uint32_t index = 0; index < counts[role]; index++) {
-            uint32_t seat = list->count, address = sim->at_seat[seat] ? sim->at_seat[seat]->address : seat;
-            cluster_add(list, (enum role)role, plan->by_join && seat ? "" : platform_host(address).text, PORT);
+            uint32_t position = list->count,
+                     address = sim->at_position[position] ? sim->at_position[position]->address : position;
+            cluster_add(list, (enum role)role, plan->by_join && position ? "" : platform_host(address).text, PORT);
         }
     }
     for (uint32_t i = 0; i < sim->node_count; i++)
-        sim_after(sim, sim_jitter(sim, LOOK_EVERY_MS), helper_look, sim->nodes[i]);
+        sim_after(sim, sim_jitter(sim, LOOK_EVERY_MS), peers_look, sim->nodes[i]);
 }
 
-/* A seat's later containers are written worker-1', worker-1'' and so on. */
-static struct node *create(struct sim *sim, uint32_t seat, uint32_t address, int64_t after_ms)
+/* A task's later containers are written worker-1', worker-1'' and so on. */
+static struct node *create(struct sim *sim, uint32_t position, uint32_t address, int64_t after_ms)
 {
-    const struct task *task = &sim->lists[0].tasks[seat];
+    const struct task *task = &sim->lists[0].tasks[position];
     struct node *node = mem_alloc(1, sizeof *node);
-    *node = (struct node){.sim = sim, .seat = seat, .address = address, .alive = true, .code = -1};
-    sim->crowded |= sim->at_seat[seat] && sim->at_seat[seat]->alive;
-    if (sim->at_seat[seat])
-        snprintf(node->name.text, sizeof node->name.text, "%s'", sim->at_seat[seat]->name.text);
+    *node = (struct node){.sim = sim, .position = position, .address = address, .alive = true, .code = -1};
+    sim->crowded |= sim->at_position[position] && sim->at_position[position]->alive;
+    if (sim->at_position[position])
+        snprintf(node->name.text, sizeof node->name.text, "%s'", sim->at_position[position]->name.text);
     else
         node->name = task_name(task->role, task->index);
-    lifecycle_init(&node->life, &sim->config);
-    node->timer_ms = node->kill_by_ms = CLOCK_NEVER;
+    node->wake_ms = node->kill_by_ms = CLOCK_NEVER;
     sim->nodes[sim->node_count++] = sim->at_address[address] = node;
     sim_after(sim, after_ms, node_begin, node);
     return node;
@@ -61,8 +61,8 @@ static void replace(struct node *old, const struct fault *fault)
         return;
     old->replaced = true;
     uint32_t address = fault->moved ? sim->address_count++ : old->address;
-    sim->at_seat[old->seat] = create(sim, old->seat, address, fault->replace_ms);
-    if (fault->moved && (!sim->plan.by_join || old->seat == 0))
+    sim->at_position[old->position] = create(sim, old->position, address, fault->replace_ms);
+    if (fault->moved && (!sim->plan.by_join || old->position == 0))
         publish_list(sim);
 }
 
@@ -91,27 +91,23 @@ static void impair(struct node *node, const struct fault *fault, bool *how)
     replace(node, fault);
 }
 
-static void on_sigterm(struct node *node, struct happening *what)
+static bool crash_helper(struct node *node, const struct model *model)
 {
-    (void)what;
-    check_stop_request(node, 0);
-    node_step(node, &(struct event){.kind = EVENT_SIGNAL, .number = SIGTERM});
-}
-
-static void on_notice(struct node *node, struct happening *what)
-{
-    check_stop_request(node, what->number);
-    node_step(node, &(struct event){.kind = EVENT_NOTICE,
-                                    .message = {.notice_ms = (uint32_t)what->number, .cause.text = "a notice"}});
+    struct process *process = kernel_find(node, model);
+    if (process) {
+        node->helpers_died++;
+        kernel_end_process(process, SIGSEGV);
+    }
+    return process;
 }
 
 /* A hang that nothing watches for is rightly never noticed. */
 static bool can_strike(const struct node *node, const struct fault *fault)
 {
-    const struct trainer *trainer = &node->trainer;
-    bool trains = trainer->up && !trainer->child_exited && !node->frozen;
+    const struct program *program = &node->program;
+    bool trains = program->up && !program->child_exited && !node->frozen;
     if (fault->kind == FAULT_HANG)
-        return trains && node->sim->plan.hang_timeout_ms && (trainer->wrote || node->place.rank == 0);
+        return trains && node->sim->plan.hang_timeout_ms && (program->wrote || node->place.rank == 0);
     return fault->kind == FAULT_EXIT ? trains : node->alive;
 }
 
@@ -120,6 +116,7 @@ static void strike(struct node *node, const struct fault *fault)
     struct sim *sim = node->sim;
     if (!can_strike(node, fault))
         return;
+    kernel_caller = node;
     sim_trace(node, "FAULT %s", fault_name(fault->kind));
     sim->disturbed |= fault->kind > FAULT_NOTICE;
 
@@ -127,18 +124,19 @@ static void strike(struct node *node, const struct fault *fault)
     case FAULT_NONE:
         break;
     case FAULT_EXIT:
-        trainer_exit(node, fault->code);
+        program_exit(node, fault->code);
         break;
     case FAULT_HANG:
-        node->trainer.stalled = true;
+        node->program.stalled = true;
         break;
     case FAULT_STOP:
         node->replacement = fault;
-        sim_after(sim, 0, on_sigterm, node);
+        node->got_sigterm = true;
+        node_wake(node, 0);
         break;
     case FAULT_NOTICE:
         node->replacement = fault;
-        sim_after(sim, 0, on_notice, node)->number = (int)fault->for_ms;
+        preempt_give_notice(node, (uint32_t)fault->for_ms);
         break;
     case FAULT_KILL:
     case FAULT_VANISH:
@@ -157,10 +155,21 @@ static void strike(struct node *node, const struct fault *fault)
         break;
     case FAULT_HELPER:
         node->unsure = true;
-        helper_crash(node);
+        crash_helper(node, &peers_model);
+        break;
+    case FAULT_STORE_HELPER:
+        /* PID 1 gives up on a request that has outlived three helpers, so only one dies in the middle of one. */
+        if (fault->for_ms % 2 == 0 || node->store_helper_has_died)
+            node->store_helper_dies_after_answer = true;
+        else
+            node->store_helper_has_died = crash_helper(node, &store_model);
+        break;
+    case FAULT_OTHER_HELPERS:
+        crash_helper(node, &watch_model);
+        crash_helper(node, &sidecar_model);
         break;
     case FAULT_DUPLICATE:
-        node->unsure = create(sim, node->seat, sim->address_count++, 0)->unsure = true;
+        node->unsure = create(sim, node->position, sim->address_count++, 0)->unsure = true;
         break;
     }
 }
@@ -170,24 +179,24 @@ static void on_fault(struct node *nobody, struct happening *what)
     (void)nobody;
     struct sim *sim = (struct sim *)what->subject;
     const struct fault *fault = &sim->plan.faults[what->number];
-    if (fault->seat != EVERY_SEAT)
-        strike(sim->at_seat[fault->seat], fault);
-    for (uint32_t seat = 0; fault->seat == EVERY_SEAT && seat < sim->seat_count; seat++)
-        strike(sim->at_seat[seat], fault);
+    if (fault->task != EVERY_TASK)
+        strike(sim->at_position[fault->task], fault);
+    for (uint32_t position = 0; fault->task == EVERY_TASK && position < sim->task_count; position++)
+        strike(sim->at_position[position], fault);
 }
 
 void platform_launch(struct sim *sim)
 {
     const struct plan *plan = &sim->plan;
-    sim->address_count = sim->seat_count = plan->chiefs + plan->workers + plan->ps + plan->evaluators;
-    size_t most_nodes = sim->seat_count * (1 + COUNT_OF(plan->faults));
+    sim->address_count = sim->task_count = plan->chiefs + plan->workers + plan->ps + plan->evaluators;
+    size_t most_nodes = sim->task_count * (1 + COUNT_OF(plan->faults));
     sim->nodes = mem_alloc(most_nodes, sizeof(struct node *));
     sim->at_address = mem_alloc(most_nodes, sizeof(struct node *));
-    sim->at_seat = mem_alloc(sim->seat_count, sizeof(struct node *));
+    sim->at_position = mem_alloc(sim->task_count, sizeof(struct node *));
 
     publish_list(sim);
-    for (uint32_t seat = 0; seat < sim->seat_count; seat++)
-        sim->at_seat[seat] = create(sim, seat, seat, sim_jitter(sim, plan->arrival_ms));
+    for (uint32_t position = 0; position < sim->task_count; position++)
+        sim->at_position[position] = create(sim, position, position, sim_jitter(sim, plan->arrival_ms));
     for (int i = 0; i < (int)COUNT_OF(plan->faults) && plan->faults[i].kind; i++) {
         struct happening *what = sim_after(sim, plan->faults[i].at_ms, on_fault, NULL);
         what->subject = sim;

@@ -1,25 +1,27 @@
-/* The checkpoint store, as numbers. */
+/* The store helper, with a store of numbers. */
+#include "../../src/supervisor/store_helper.h"
 #include "sim.h"
 
-enum { REQUEST_MS = 1000 };
+enum { REQUEST_MS = 1000, LIVE_EVERY_MS = 30000 };
 
-static enum outcome choose(const struct sim *sim, uint64_t below, struct gang_message *answer)
+static enum outcome choose(const struct sim *sim, uint64_t below, struct store_result *answer)
 {
     answer->generation.number = below ? below - 1 : sim->newest_generation;
     return sim->plan.store_fault == STORE_UNREADABLE || below == 1 ? OUTCOME_FAILED : OUTCOME_OK;
 }
 
-static enum outcome restore(struct node *node, uint64_t number, struct gang_message *answer)
+static enum outcome restore(struct node *node, uint64_t number, struct store_result *answer)
 {
     const struct plan *plan = &node->sim->plan;
     /* One task alone notices, as when the others hold the files already. */
     if (number && number <= plan->generations && number + plan->damaged > plan->generations &&
-        node->place.rank == number % node->sim->seat_count)
+        node->place.rank == number % node->sim->task_count)
         return OUTCOME_DAMAGED;
     node->holds = number;
     sim_trace(node, "holds generation %u", (unsigned)number);
     if (!number)
-        text_copy(answer->fingerprint, sizeof answer->fingerprint, plan->dirs_differ ? node->name.text : "empty");
+        text_copy(answer->fingerprint.text, sizeof answer->fingerprint.text,
+                  plan->dirs_differ ? node->name.text : "empty");
     return OUTCOME_OK;
 }
 
@@ -33,31 +35,83 @@ static enum outcome commit(struct node *node)
     return OUTCOME_OK;
 }
 
-static void on_answer(struct node *node, struct happening *what)
+static enum outcome resume(struct node *node, struct store_result *answer)
 {
-    const struct action *request = (const struct action *)what->bytes.data;
-    struct event stored = {.kind = EVENT_STORED};
-    struct gang_message *answer = &stored.message;
-    if (what->era != node->store_era)
-        return;
-
-    if (request->kind == ACTION_COMMIT)
-        answer->outcome = commit(node);
-    else if (request->kind == ACTION_CHOOSE)
-        answer->outcome = choose(node->sim, request->message.generation.number, answer);
-    else
-        answer->outcome = restore(node, request->message.generation.number, answer);
-    if (answer->outcome != OUTCOME_OK)
-        text_copy(answer->cause.text, sizeof answer->cause.text, "cannot use the store");
-    node_step(node, &stored);
+    enum outcome outcome = OUTCOME_DAMAGED;
+    for (uint64_t below = 0; outcome == OUTCOME_DAMAGED; below = answer->generation.number)
+        if ((outcome = choose(node->sim, below, answer)) == OUTCOME_OK)
+            outcome = restore(node, answer->generation.number, answer);
+    return outcome;
 }
 
-void store_request(struct node *node, const struct action *action)
+static void send_result(struct process *process, enum store_note note, struct store_result *result)
 {
-    node->store_era++;
-    if (action->kind == ACTION_CANCEL)
-        return;
-    struct happening *what = sim_after(node->sim, sim_jitter(node->sim, REQUEST_MS), on_answer, node);
-    what->era = node->store_era;
-    buf_add(&what->bytes, action, sizeof *action);
+    auto_buf struct buf body = {0};
+    if (result->outcome != OUTCOME_OK)
+        err_set(&result->err, "cannot use the store");
+    store_result_encode(result, &body);
+    channel_send(&process->channel, (uint8_t)note, &body);
 }
+
+static void give_answer(struct node *node, struct happening *what)
+{
+    const struct store_request *request = (const struct store_request *)what->bytes.data;
+    struct store_result result = {0};
+
+    switch (request->kind) {
+    case STORE_CHOOSE:
+        result.outcome = choose(node->sim, request->choose_below, &result);
+        break;
+    case STORE_RESTORE:
+        result.outcome = restore(node, request->restore.number, &result);
+        break;
+    case STORE_RESUME:
+        result.outcome = resume(node, &result);
+        break;
+    case STORE_RESULTS:
+        result.outcome = commit(node);
+        break;
+    }
+    send_result(what->process, STORE_NOTE_ANSWER, &result);
+    if (node->store_helper_dies_after_answer) {
+        node->store_helper_dies_after_answer = false;
+        node->helpers_died++;
+        kernel_end_process(what->process, SIGSEGV);
+    }
+}
+
+/* Live commits find nothing new, but for another writer. */
+static void commit_live(struct node *node, struct happening *what)
+{
+    bool conflict = node->sim->plan.store_fault == STORE_CONFLICT && node->sim->plan.seed;
+    send_result(what->process, STORE_NOTE_LIVE,
+                &(struct store_result){.outcome = conflict ? OUTCOME_CONFLICT : OUTCOME_OK});
+    if (!conflict)
+        sim_after_in(what->process, LIVE_EVERY_MS, commit_live);
+}
+
+static void obey(struct process *process, struct message *message)
+{
+    struct sim *sim = process->node->sim;
+    struct store_order order = store_order_decode(message);
+    if (order.kind == STORE_ORDER_STOPPING)
+        return;
+    process->era++;
+    if (order.kind == STORE_ORDER_COMMIT_LIVE) {
+        sim_after_in(process, sim_jitter(sim, LIVE_EVERY_MS), commit_live);
+        return;
+    }
+    if (order.ask.request.kind == STORE_RESULTS)
+        check_last_commit(process->node);
+    buf_add(&sim_after_in(process, sim_jitter(sim, REQUEST_MS), give_answer)->bytes, &order.ask.request,
+            sizeof order.ask.request);
+}
+
+/* It may take over from one that has died. */
+static void begin(struct process *process)
+{
+    if (process->node->supervisor.store.commits_live)
+        sim_after_in(process, LIVE_EVERY_MS, commit_live);
+}
+
+const struct model store_model = {"store", .begin = begin, .on_message = obey};

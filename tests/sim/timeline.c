@@ -39,12 +39,12 @@ bool timeline_passes(const struct timeline *timeline)
 {
     auto_buf struct buf trace = {0}, codes = {0};
     struct sim *sim = sim_run(&timeline->plan, &trace);
-    for (uint32_t seat = 0; seat < sim->seat_count; seat++) {
-        buf_add_text(&codes, seat ? " " : "");
-        if (sim->at_seat[seat]->code < 0)
+    for (uint32_t position = 0; position < sim->task_count; position++) {
+        buf_add_text(&codes, position ? " " : "");
+        if (sim->at_position[position]->code < 0)
             buf_add_char(&codes, '-');
         else
-            buf_format(&codes, "%d", sim->at_seat[seat]->code);
+            buf_format(&codes, "%d", sim->at_position[position]->code);
     }
 
     const char *unmet = first_unmet(buf_text(&trace), timeline->lines);

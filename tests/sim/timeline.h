@@ -11,7 +11,7 @@ struct timeline {
      * A line that starts with "never" must not be there at any time.
      */
     const char *lines;
-    const char *codes; /* of the last task in each seat; "-" for one that was killed */
+    const char *codes; /* of the last task in each position; "-" for one that was killed */
 };
 
 /* Each ends with one that has no name. */

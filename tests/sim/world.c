@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "sim.h"
+#include "tfsup/preempt.h"
 
 /* Far beyond the sum of all timeouts in any plan. */
 enum { HORIZON_MS = 2 * 3600 * 1000 };
@@ -12,19 +13,10 @@ static bool comes_before(const struct happening *a, const struct happening *b)
     return a->at_ms != b->at_ms ? a->at_ms < b->at_ms : a->order < b->order;
 }
 
-static void append(struct queue *queue, struct happening *what)
-{
-    if (queue->count == queue->capacity) {
-        queue->capacity = 2 * queue->capacity + 64;
-        queue->items = mem_resize(queue->items, queue->capacity, sizeof(struct happening *));
-    }
-    queue->items[queue->count++] = what;
-}
-
 static void heap_push(struct queue *heap, struct happening *what)
 {
     size_t at = heap->count;
-    append(heap, what);
+    (void)ARRAY_ADD(heap->items, heap->count);
     for (; at > 0 && comes_before(what, heap->items[(at - 1) / 2]); at = (at - 1) / 2)
         heap->items[at] = heap->items[(at - 1) / 2];
     heap->items[at] = what;
@@ -54,6 +46,14 @@ struct happening *sim_after(struct sim *sim, int64_t delay_ms, happening_handler
     return what;
 }
 
+struct happening *sim_after_in(struct process *process, int64_t delay_ms, happening_handler *handle)
+{
+    struct happening *what = sim_after(process->node->sim, delay_ms, handle, process->node);
+    what->process = process;
+    what->era = process->era;
+    return what;
+}
+
 struct happening *sim_in_order(struct node *node, int64_t delay_ms, int64_t *last_ms, happening_handler *handle)
 {
     struct sim *sim = node->sim;
@@ -75,6 +75,11 @@ void sim_release_held(struct sim *sim)
 int64_t sim_jitter(struct sim *sim, int64_t most_ms)
 {
     return sim->plan.seed && most_ms > 1 ? 1 + random_up_to(&sim->random, most_ms - 1) : most_ms;
+}
+
+int64_t sim_local_jitter(struct sim *sim, int64_t most_ms)
+{
+    return sim->plan.seed ? sim_jitter(sim, most_ms) : 1;
 }
 
 void sim_trace(const struct node *node, const char *format, ...)
@@ -114,11 +119,12 @@ static void play(struct sim *sim, struct happening *what)
     const struct node *node = what->node;
     sim->now_ms = what->at_ms;
     if (node && ((node->alive && node->frozen) || (what->sender && (what->sender->cut || node->cut)))) {
-        append(&sim->held, what);
+        *ARRAY_ADD(sim->held.items, sim->held.count) = what;
         return;
     }
     sim->steps++;
-    if (!node || node->alive)
+    kernel_caller = what->node;
+    if ((!node || node->alive) && (!what->process || (what->process->alive && what->process->era == what->era)))
         what->handle(what->node, what);
     forget(what);
 }
@@ -138,7 +144,26 @@ static void configure(struct sim *sim)
     plan->work_ms = or_else(plan->work_ms, 60000);
     plan->has_dir |= plan->has_store;
     sim->newest_generation = plan->generations;
-    sim->config = (struct lifecycle_config){
+
+    static char *words[] = {"train", NULL};
+    sim->options = (struct options){
+        .command = COMMAND_RUN,
+        .words = words,
+        .discovery = {.role = -1, .rank = -1},
+        .join_timeout_ms = plan->join_timeout_ms,
+        .peer_timeout_ms = plan->peer_timeout_ms,
+        .gang = true,
+        .launch.sidecar = plan->has_sidecar ? "serve" : NULL,
+        .gpus = plan->checks_gpus ? 1 : GPUS_UNSET,
+        .gpu_timeout_ms = 60000,
+        .checkpoint_dir = plan->has_dir ? "/checkpoints" : NULL,
+        .checkpoint_url = plan->has_store ? "s3://store" : NULL,
+        .commit_interval_ms = 10000,
+    };
+    for (size_t i = 0; i < COUNT_OF(plan->faults); i++)
+        if (plan->faults[i].kind == FAULT_NOTICE)
+            sim->options.preempt_cloud = PREEMPT_AWS;
+    sim->options.lifecycle = (struct lifecycle_config){
         .has_peers = true,
         .has_dir = plan->has_dir,
         .has_store = plan->has_store,
@@ -162,6 +187,7 @@ struct sim *sim_run(const struct plan *plan, struct buf *trace)
     platform_launch(sim);
     while (sim->due.count && sim->now_ms < HORIZON_MS && !*sim->violation)
         play(sim, heap_pop(&sim->due));
+    kernel_caller = NULL;
     check_ending(sim);
     return sim;
 }
@@ -176,8 +202,20 @@ static void queue_done(struct queue *queue)
 void sim_free(struct sim *sim)
 {
     for (uint32_t i = 0; i < sim->node_count; i++) {
-        gang_free(sim->nodes[i]->helper.gang);
-        free(sim->nodes[i]->helper.links);
+        kernel_caller = sim->nodes[i];
+        if (kernel_caller->begun)
+            supervisor_done(&kernel_caller->supervisor);
+    }
+    for (size_t i = 0; i < sim->process_count; i++) {
+        channel_done(&sim->processes[i]->channel);
+        buf_done(&sim->processes[i]->unread[0]);
+        buf_done(&sim->processes[i]->unread[1]);
+        free(sim->processes[i]);
+    }
+    kernel_caller = NULL;
+    for (uint32_t i = 0; i < sim->node_count; i++) {
+        free(sim->nodes[i]->peers.links);
+        free(sim->nodes[i]->unreaped);
         free(sim->nodes[i]);
     }
     for (struct end *end; (end = sim->ends); free(end))
@@ -190,9 +228,10 @@ void sim_free(struct sim *sim)
         cluster_done(&sim->lists[i]);
     queue_done(&sim->due);
     queue_done(&sim->held);
-    gang_actions_done(&sim->todo);
+    free(sim->todo.items);
+    free(sim->processes);
     free(sim->nodes);
-    free(sim->at_seat);
+    free(sim->at_position);
     free(sim->at_address);
     free(sim);
 }

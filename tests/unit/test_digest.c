@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 static uint64_t bit_by_bit(const unsigned char *bytes, size_t length)
 {

@@ -3,8 +3,8 @@
 
 #include <signal.h>
 
+#include "../../src/supervisor/lifecycle/lifecycle.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/lifecycle.h"
 
 static struct lifecycle_config config;
 static struct lifecycle life;
@@ -15,27 +15,43 @@ static void begin(bool has_store)
     lifecycle_init(&life, &config);
 }
 
+static struct event event_of(enum event_kind kind, int number)
+{
+    if (kind == EVENT_PREPARED)
+        return (struct event){kind, .prepared.kind = (enum answer_kind)number};
+    if (kind == EVENT_STORED)
+        return (struct event){kind, .stored = (enum outcome)number};
+    return kind == EVENT_CHILD_EXITED ? (struct event){kind, .child_exited.code = number}
+                                      : (struct event){kind, .signal = number};
+}
+
 static void expect(int64_t now_ms, enum event_kind kind, int number, const char *expected)
 {
     static const char *const names[] = {
-        [ACTION_RESUME] = "restore",  [ACTION_START] = "start",   [ACTION_FORWARD] = "forward",
-        [ACTION_STOP] = "stop",       [ACTION_SWEEP] = "sweep",   [ACTION_KILL] = "kill",
-        [ACTION_ABANDON] = "abandon", [ACTION_COMMIT] = "commit", [ACTION_EXIT] = "exit",
+        [ACTION_START] = "start",
+        [ACTION_FORWARD] = "forward",
+        [ACTION_STOP] = "stop",
+        [ACTION_SWEEP] = "sweep",
+        [ACTION_KILL] = "kill",
+        [ACTION_ABANDON] = "abandon",
+        [ACTION_STOP_SIDECARS] = "stop sidecars",
+        [ACTION_EXIT] = "exit",
     };
+    struct event event = event_of(kind, number);
     struct actions todo;
     auto_buf struct buf trace = {0};
 
-    lifecycle_step(&life,
-                   &(struct event){.kind = kind,
-                                   .number = number,
-                                   .message.outcome = kind == EVENT_STORED ? (enum outcome)number : OUTCOME_OK},
-                   now_ms, &todo);
+    lifecycle_step(&life, &event, now_ms, &todo);
     for (const struct action *action = todo.items; action < todo.items + todo.count; action++) {
         if (action->kind == ACTION_LOG || action->kind == ACTION_WATCH)
             continue;
-        buf_format(&trace, "%s%s", trace.length ? ", " : "", names[action->kind]);
-        if (action->number || action->kind == ACTION_EXIT)
-            buf_format(&trace, " %d", action->number);
+        buf_add_text(&trace, trace.length ? ", " : "");
+        if (action->kind == ACTION_ASK_STORE)
+            buf_add_text(&trace, action->ask_store.kind == STORE_RESULTS ? "commit" : "restore");
+        else
+            buf_add_text(&trace, names[action->kind]);
+        if (action->kind == ACTION_FORWARD || action->kind == ACTION_STOP || action->kind == ACTION_EXIT)
+            buf_format(&trace, " %d", action->kind == ACTION_EXIT ? action->exit_code : action->signal);
     }
     assert_string_equal(buf_text(&trace), expected);
 }
@@ -44,7 +60,7 @@ static void run_with_store(void)
 {
     begin(true);
     expect(0, EVENT_BEGIN, 0, "restore");
-    expect(0, EVENT_STORED, OUTCOME_OK, "start");
+    expect(0, EVENT_PREPARED, ANSWER_READY, "start");
 }
 
 TEST(a_stop_has_one_signal_and_one_deadline)
@@ -56,22 +72,24 @@ TEST(a_stop_has_one_signal_and_one_deadline)
     expect(4000, EVENT_CHILD_EXITED, 143, "sweep");
     assert_int_equal(lifecycle_deadline(&life), 7000);
     expect(7000, EVENT_TIME, 0, "kill");
-    expect(7010, EVENT_ALL_GONE, 0, "commit");
+    expect(7010, EVENT_ALL_GONE, 0, "stop sidecars");
+    expect(7010, EVENT_SIDECARS_GONE, 0, "commit");
     expect(7020, EVENT_SIGNAL, SIGTERM, "");
     expect(9999, EVENT_STORED, OUTCOME_OK, "exit 143");
 }
 
-TEST(a_survivor_of_sigkill_does_not_stop_the_upload)
+TEST(a_survivor_of_sigkill_does_not_stop_the_last_commit)
 {
     run_with_store();
     expect(0, EVENT_SIGNAL, SIGTERM, "stop 15");
     for (int64_t now_ms = 6000; now_ms < 8000; now_ms = lifecycle_deadline(&life))
         expect(now_ms, EVENT_TIME, 0, "kill");
-    expect(8000, EVENT_TIME, 0, "abandon, commit");
+    expect(8000, EVENT_TIME, 0, "abandon, stop sidecars");
+    expect(8000, EVENT_SIDECARS_GONE, 0, "commit");
     expect(8001, EVENT_STORED, OUTCOME_OK, "exit 137");
 }
 
-TEST(a_failed_upload_is_never_a_success)
+TEST(a_failed_commit_is_never_a_success)
 {
     static const struct {
         int trainer;
@@ -82,7 +100,8 @@ TEST(a_failed_upload_is_never_a_success)
         run_with_store();
         config.map_exit[143] = (struct mapping){.set = true, .to = 0};
         expect(1, EVENT_CHILD_EXITED, cases[i].trainer, "sweep");
-        expect(1, EVENT_ALL_GONE, 0, "commit");
+        expect(1, EVENT_ALL_GONE, 0, "stop sidecars");
+        expect(1, EVENT_SIDECARS_GONE, 0, "commit");
         expect(2, EVENT_STORED, OUTCOME_FAILED, cases[i].expected);
     }
 }
@@ -92,7 +111,7 @@ TEST(a_stop_before_the_start_wins)
     begin(true);
     expect(0, EVENT_BEGIN, 0, "restore");
     expect(1, EVENT_SIGNAL, SIGINT, "exit 130");
-    expect(1, EVENT_STORED, OUTCOME_OK, "");
+    expect(1, EVENT_PREPARED, ANSWER_READY, "");
 }
 
 TEST(a_rewrite_beats_the_stop_signal)
@@ -114,8 +133,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stop_has_one_signal_and_one_deadline),
-        cmocka_unit_test(a_survivor_of_sigkill_does_not_stop_the_upload),
-        cmocka_unit_test(a_failed_upload_is_never_a_success),
+        cmocka_unit_test(a_survivor_of_sigkill_does_not_stop_the_last_commit),
+        cmocka_unit_test(a_failed_commit_is_never_a_success),
         cmocka_unit_test(a_stop_before_the_start_wins),
         cmocka_unit_test(a_rewrite_beats_the_stop_signal),
     };

@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-#include "../../src/gang/transport.h"
+#include "../../src/gang/net/transport.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/limits.h"
 

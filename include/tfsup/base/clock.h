@@ -20,6 +20,12 @@ static inline int64_t clock_earlier(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
+/* For a pause that grows: `first_ms`, doubled so many times, and at most `most_ms`. */
+static inline int64_t clock_doubled(int64_t first_ms, unsigned times, int64_t most_ms)
+{
+    return clock_earlier(first_ms << (times < 20 ? times : 20), most_ms);
+}
+
 /* "500ms", "30s", "1h30m", "1.5s" or bare seconds; at most ten years, so that sums cannot overflow. */
 bool duration_parse(const char *text, int64_t *ms);
 struct phrase duration_phrase(int64_t ms);

@@ -1,6 +1,8 @@
 /* tfsup's own exit codes. Any other is the trainer's. */
 #pragma once
 
+#include "tfsup/base/log.h"
+
 enum {
     EXIT_SAVED = 42, /* not ours: TensorFlow's "saved, restart me" */
     EXIT_PEER_LOST = 122,
@@ -12,3 +14,10 @@ enum {
     EXIT_SIGNAL_BASE = 128,
     EXIT_STOPPED = 143, /* another task was told to stop */
 };
+
+/* Logs the error and returns `code`. */
+static inline int fail_with(int code, const struct err *err)
+{
+    log_err(LOG_LEVEL_ERROR, err);
+    return code;
+}

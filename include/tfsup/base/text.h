@@ -5,9 +5,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Some editors put this at the start of a UTF-8 file. */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 /* What follows `prefix`, or NULL if `text` does not start with it. */
 const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);

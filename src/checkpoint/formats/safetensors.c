@@ -1,6 +1,6 @@
 /* Safetensors, and the plain JSON that its header is made of. */
 #include "formats.h"
-#include "tfsup/json.h"
+#include "tfsup/base/json.h"
 
 static cJSON *read_json(int fd, uint64_t offset, uint64_t length)
 {

@@ -7,8 +7,8 @@
 #include "../directory/names.h"
 #include "manifest.h"
 #include "tfsup/base/clock.h"
+#include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
-#include "tfsup/json.h"
 
 #define FORMAT 1
 #define WHOLE_NUMBER_MAX 9007199254740992.0 /* the last that a double holds exactly */

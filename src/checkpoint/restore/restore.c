@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "../directory/names.h"
-#include "placement.h"
+#include "swap.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -175,7 +175,7 @@ static int sync_many(const struct restore *restore, struct err *err)
 
 static int download(struct restore *restore, struct err *err)
 {
-    if ((restore->stage = placement_enter(restore->workspace->own, "stage")) < 0)
+    if ((restore->stage = swap_enter(restore->workspace->own, "stage")) < 0)
         return err_sys(err, "make " OWN_DIR "/stage");
     empty_stage(restore->stage);
     if (!restore->missing_count)
@@ -197,17 +197,17 @@ static int download(struct restore *restore, struct err *err)
     return result < 0 ? -1 : sync_many(restore, err);
 }
 
-static int move_files(struct restore *restore, struct placement *placement, struct err *err)
+static int move_files(struct restore *restore, struct swap *swap, struct err *err)
 {
     for (size_t i = 0; i < restore->extra.count; i++) {
-        if (placement_move_aside(placement, restore->extra.items[i], err) < 0)
+        if (swap_move_aside(swap, restore->extra.items[i], err) < 0)
             return -1;
         meter_tick(restore->workspace->progress);
     }
     int64_t now_ns = workspace_now_ns(restore->workspace);
     for (size_t i = 0; i < restore->missing_count; i++) {
         struct manifest_file *file = restore->missing[i];
-        if (placement_move_in(placement, restore->stage, staged_name(i).text, file->path, err) < 0)
+        if (swap_move_in(swap, restore->stage, staged_name(i).text, file->path, err) < 0)
             return -1;
         struct stat info;
         if (fstatat(restore->workspace->root, file->path, &info, AT_SYMLINK_NOFOLLOW) == 0) {
@@ -219,7 +219,7 @@ static int move_files(struct restore *restore, struct placement *placement, stru
     return sync_many(restore, err);
 }
 
-static void drop_if_stored(struct restore *restore, const struct placement *placement, const struct manifest *earlier,
+static void drop_if_stored(struct restore *restore, const struct swap *swap, const struct manifest *earlier,
                            const char *path)
 {
     const struct manifest_file *stored = manifest_find(earlier, path);
@@ -232,12 +232,12 @@ static void drop_if_stored(struct restore *restore, const struct placement *plac
         return;
     auto_close int parent = tree_open_parent(restore->workspace->root, path);
     if (unlinkat(parent, name_of(path), 0) == 0)
-        placement_remove_empty_parents(placement, path);
+        swap_remove_empty_parents(swap, path);
 }
 
 /* What the last restore brought need not be kept aside while the store has it. After a fallback it may be the only
  * sound copy. */
-static void drop_stored(struct restore *restore, const struct placement *placement)
+static void drop_stored(struct restore *restore, const struct swap *swap)
 {
     const struct generation *target = &restore->manifest.generation;
     auto_manifest struct manifest earlier = {0};
@@ -248,26 +248,26 @@ static void drop_stored(struct restore *restore, const struct placement *placeme
         history_load_exact(restore->store, &state.at, &earlier, &ignored) < 0)
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
-        drop_if_stored(restore, placement, &earlier, restore->extra.items[i]);
+        drop_if_stored(restore, swap, &earlier, restore->extra.items[i]);
     for (size_t i = 0; i < restore->missing_count; i++)
-        drop_if_stored(restore, placement, &earlier, restore->missing[i]->path);
+        drop_if_stored(restore, swap, &earlier, restore->missing[i]->path);
 }
 
 static int swap_in(struct restore *restore, struct err *err)
 {
-    auto_done(placement_done) struct placement placement = {
+    auto_done(swap_done) struct swap swap = {
         .workspace = restore->workspace, .sync_each = restore->missing_count <= SYNC_EACH_MAX, .aside = -1};
     assert(restore->staged_count >= restore->missing_count);
     for (size_t i = 0; i < restore->emptied.count; i++)
-        placement_remove_empty_parents(&placement, restore->emptied.items[i]);
+        swap_remove_empty_parents(&swap, restore->emptied.items[i]);
     if (!restore->missing_count && !restore->extra.count)
         return 0;
     if (workspace_mark_half_restored(restore->workspace, true, err) < 0)
         return -1;
-    drop_stored(restore, &placement);
-    int result = move_files(restore, &placement, err);
+    drop_stored(restore, &swap);
+    int result = move_files(restore, &swap, err);
     auto_free char *what = mem_format("that differ from generation %" PRIu64, restore->manifest.generation.number);
-    placement_report(&placement, what);
+    swap_report(&swap, what);
     return result;
 }
 

@@ -11,8 +11,8 @@
 #include "../history/local_state.h"
 #include "scan.h"
 #include "tfsup/base/crc32c.h"
+#include "tfsup/base/digest.h"
 #include "tfsup/base/log.h"
-#include "tfsup/digest.h"
 
 /* A snapshot that takes no lock, and counts nothing as stored. */
 struct look {

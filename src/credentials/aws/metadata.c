@@ -4,8 +4,8 @@
 
 #include "aws.h"
 #include "tfsup/base/clock.h"
+#include "tfsup/base/json.h"
 #include "tfsup/base/net.h"
-#include "tfsup/json.h"
 
 #define RELATIVE_URI "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"
 #define FULL_URI "AWS_CONTAINER_CREDENTIALS_FULL_URI"

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "tfsup/base/clock.h"
+#include "tfsup/base/digest.h"
 #include "tfsup/credentials.h"
-#include "tfsup/digest.h"
 
 /* By name first: "a=" comes before "a-b=", though '-' is below '='. */
 static int compare_named(const char *a, const char *b, char separator)

@@ -4,7 +4,7 @@
 
 #include "aws.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 #define LONGEST_REPLY ((size_t)1 << 20)
 

@@ -1,9 +1,9 @@
 /* One platform, and the helpers that all of them use. */
 #pragma once
 
+#include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/base/mem.h"
-#include "tfsup/json.h"
 #include "tfsup/platform.h"
 
 /* Both functions run in PID 1 at every start, so they must not touch files, DNS or the network. */

@@ -7,7 +7,7 @@
 
 #include "azure.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 /* Has CRC-64, large blocks, and listings that mark directories and survive any name. */
 #define VERSION "2021-08-06"

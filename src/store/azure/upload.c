@@ -2,7 +2,7 @@
 #include <endian.h>
 
 #include "azure.h"
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 #define BLOCK_BLOB "x-ms-blob-type: BlockBlob"
 

@@ -6,8 +6,8 @@
 
 #include "bucket.h"
 #include "tfsup/base/crc32c.h"
+#include "tfsup/base/digest.h"
 #include "tfsup/base/text.h"
-#include "tfsup/digest.h"
 
 int bucket_sum_part(struct bucket_request *request, void (*also)(void *context, const void *bytes, size_t length),
                     void *context, struct err *err)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "tfsup/base/crc32c.h"
+#include "tfsup/base/digest.h"
 #include "tfsup/base/text.h"
-#include "tfsup/digest.h"
 
 #define HASH_HEADER "x-goog-hash"
 #define BYTES_JOINED_PER_PATIENCE (UINT64_C(2) << 30)

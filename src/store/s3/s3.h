@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../bucket/bucket.h"
-#include "tfsup/digest.h"
+#include "tfsup/base/digest.h"
 
 #define S3_REGION_SIZE 64
 #define S3_DNS_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"

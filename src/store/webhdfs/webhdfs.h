@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../backend.h"
-#include "tfsup/json.h"
+#include "tfsup/base/json.h"
 
 struct webhdfs {
     struct http_client *client; /* the store's */

@@ -22,7 +22,7 @@ TOKEN = "6c1f0e9b7a52d8433b0aa41c97de5f60"
 OTHER_TOKEN = "another job's token"
 JOB_ID = "a-job-id-that-the-wire-shows"
 MAGIC = b"tfsg"
-PROTOCOL = 1
+PROTOCOL = 2
 TRAINER = ("sh", "-c", "echo trained")
 
 with_and_without_token = pytest.mark.parametrize("token", [None, TOKEN], ids=["plain", "token"])
@@ -169,18 +169,19 @@ def test_a_recorded_connection_cannot_be_played_again(tfsup):
 
 def test_a_token_is_the_same_however_its_file_was_saved(tfsup, workdir):
     forms = ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n", "\n {} \n\n"]
+    forms = [*(form.format(TOKEN).encode() for form in forms), f"{TOKEN}\r\n".encode("utf-16")]
     job = Job(tfsup, 1 + len(forms))
     tasks = [job.start(0, TOKEN)]
     for index, form in enumerate(forms, 1):
-        (workdir / f"token{index}").write_bytes(form.format(TOKEN).encode())
+        (workdir / f"token{index}").write_bytes(form)
         tasks.append(job.start(index, flags=["--token-file", f"token{index}"]))
     assert_undisturbed(tasks)
 
 
 @pytest.mark.parametrize(
     ("content", "complaint"),
-    [(None, "No such file"), (b"\r\n", "empty"), (TOKEN.encode("utf-16"), "not UTF-8"), (b"x" * 5000, "4.0 KiB")],
-    ids=["missing", "empty", "utf-16", "long"],
+    [(None, "No such file"), (b"\r\n", "empty"), (TOKEN.encode("utf-16-le"), "UTF-16"), (b"x" * 5000, "4.0 KiB")],
+    ids=["missing", "empty", "unmarked-utf-16", "long"],
 )
 def test_a_bad_token_file_never_means_no_token(tfsup, workdir, content, complaint):
     if content:
@@ -251,7 +252,13 @@ def test_a_strangers_bytes_do_not_disturb_a_job(tfsup, token):
         frame(b""),
         *(frame(version + bytes([kind]) + chance.randbytes(200)) for kind in range(25)),
         # Of these, one length is right for each kind that holds only numbers: orders and reports from nobody.
-        *(frame(version + bytes([kind]) + bytes(8 * numbers)) for kind in range(25) for numbers in range(4)),
+        frame(version + bytes([5])),
+        *(
+            frame(version + bytes([order_or_report, kind]) + bytes(length))
+            for order_or_report in (8, 9)
+            for kind in range(9)
+            for length in (0, 1, 8, 16)
+        ),
     ]
     for port in job.ports[:2]:
         for sample in samples:

@@ -5,43 +5,44 @@ A function needs a prototype to compile, so the includes show who can call whom.
 
 import graphlib
 import re
+import subprocess
 
 from harness.process import ROOT
 
 # All may use base. `cmd` may use any module, and none may use `cmd`.
 MAY_USE = {
     "base": "",
-    "checkpoint": "digest json store",
-    "cluster": "json",
-    "code": "digest http store",
-    "digest": "",
-    "discovery": "cluster json",
-    "doctor": "checkpoint init store",
-    "gang": "checkpoint cluster discovery",
+    "checkpoint": "protocol store",
+    "cluster": "",
+    "code": "http store",
+    "credentials": "http",
+    "discovery": "cluster",
+    "doctor": "checkpoint code options store supervisor",
+    "gang": "discovery protocol",
     "gpu": "",
-    "health": "gpu http init json",
+    "health": "gpu http init",
     "http": "",
-    "init": "gang",
-    "journal": "",
-    "json": "",
-    "local": "cluster init",
-    "options": "checkpoint code discovery gpu init preempt sandbox store",
+    "init": "",
+    "local": "cluster init options",
+    "options": "checkpoint code discovery gpu preempt protocol sandbox store",
     "output": "checkpoint store",
-    "preempt": "http json",
+    "preempt": "http",
+    "protocol": "cluster",
     "sandbox": "",
-    "store": "digest http json",
-    "watch": "",
+    "store": "credentials http",
+    "supervisor": "checkpoint code gang health init options output preempt protocol store trainer",
+    "trainer": "init options",
 }
 # Any other public header's name starts with its module's.
-HEADER_OWNERS = {"lifecycle": "init", "platform": "discovery", "roster": "discovery"}
+HEADER_OWNERS = {"platform": "discovery", "roster": "discovery"}
 BACK_ENDS = {"azure", "directory", "gcs", "s3", "webhdfs"}
 LIBRARIES = {
     "archive": {"code"},
     "ares": {"discovery"},
     "curl": {"http"},
     "event2": {"gang", "health"},
-    "expat": {"store"},
-    "openssl": {"digest", "gang", "http", "store"},
+    "expat": {"http"},
+    "openssl": {"base", "credentials", "gang", "http", "store"},
     "seccomp": {"sandbox"},
 }
 
@@ -92,10 +93,35 @@ def test_no_store_back_end_uses_another():
 
 
 def test_libraries_stay_in_their_modules():
-    """So PID 1's own modules, init and base, use libc alone. `cmd` asks each library for its version."""
-    users = {library: set() for library in [*LIBRARIES, "cjson"]}
+    """`cmd` asks each library for its version."""
+    users = {library: set() for library in LIBRARIES}
     for source in SOURCES:
         for name in users.keys() & re.findall(r"^#include <([a-z0-9]+)", (ROOT / source).read_text(), re.MULTILINE):
             users[name] |= {module_of(source)} - {"cmd"}
-    assert not users.pop("cjson") & {"base", "init"}
     assert users == LIBRARIES
+
+
+def test_pid_1s_own_modules_use_libc_alone():
+    """Of base that leaves out JSON and digests, which only helpers and commands call."""
+    outside = "|".join([*(f"<{library}" for library in [*LIBRARIES, "cjson"]), '"tfsup/base/(json|digest)'])
+    assert [
+        source
+        for source in SOURCES
+        if module_of(source) in {"base", "init", "protocol", "supervisor", "trainer"}
+        and source.stem not in {"json", "digest", "crc64"}
+        and re.search(f"^#include ({outside})", (ROOT / source).read_text(), re.MULTILINE)
+    ] == []
+
+
+def test_no_files_call_each_other_in_a_circle():
+    objects = [f"build/obj/{source.with_suffix('.o')}" for source in SOURCES if source.match("*.c")]
+    objects = [path for path in objects if path.startswith("build/obj/src/")]
+    listing = subprocess.run(["nm", "-AgP", *objects], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    symbols = [line.split()[:3] for line in listing.splitlines()]
+    home = {name: file for file, name, kind in symbols if kind != "U"}
+    calls = {}
+    for file, name, kind in symbols:
+        if kind == "U" and name in home:
+            calls.setdefault(file, set()).add(home[name])
+    assert "build/obj/src/init/helper.o:" in calls["build/obj/src/supervisor/loop.o:"]
+    graphlib.TopologicalSorter(calls).prepare()

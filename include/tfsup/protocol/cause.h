@@ -1,0 +1,48 @@
+/* Why an attempt ended, and what follows from that. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "tfsup/base/err.h"
+#include "tfsup/base/text.h"
+
+/* The size of a sentence for people in a message. No decision reads one. */
+#define SENTENCE_BYTES 600
+
+enum cause_kind {
+    CAUSE_NONE,  /* the job is done */
+    CAUSE_CRASH, /* a trainer failed */
+    CAUSE_HANG,  /* it wrote nothing for --hang-timeout */
+    CAUSE_OOM,   /* the kernel killed it for lack of memory */
+    CAUSE_SAVED, /* it exited 42: "saved, restart me" */
+    CAUSE_LOSS,  /* a task is gone */
+    CAUSE_STOP,  /* a task was told to stop */
+    CAUSE_FATAL, /* a restart would not help */
+};
+
+struct cause {
+    enum cause_kind kind;
+    uint8_t code; /* the job's exit code */
+    char text[SENTENCE_BYTES];
+};
+
+struct cause cause_of(enum cause_kind kind, int code, const char *format, ...) PRINTF_LIKE(3, 4);
+/* A task's own cause has no subject: "failed: ...". This puts one before it. */
+struct cause cause_of_task(const char *task, const struct cause *own);
+/* `notice` names the cloud's notice, or is empty. */
+struct cause cause_of_stop(const char *task, const struct phrase *notice);
+/* A crash, a hang or an OOM kill. */
+bool cause_is_trainers_failure(const struct cause *cause);
+/* Whether `later` explains `known`, and so takes its place as the first cause. */
+bool cause_outranks(const struct cause *later, const struct cause *known);
+
+/* How an attempt ends for a task. */
+struct verdict {
+    struct cause cause;
+    bool restarts;
+    uint32_t next_attempt; /* if it does */
+};
+
+/* The restart rule. Attempts count from 0. */
+struct verdict verdict_of(const struct cause *cause, uint32_t attempt, uint32_t max_restarts);

@@ -1,0 +1,185 @@
+/*
+ * What the parts of a gang say to each other. The leader gives orders, and a task's lifecycle gives reports. Both cross
+ * PID 1's channel as they are, and the network inside a gang_message.
+ */
+#pragma once
+
+#include "tfsup/base/net.h"
+#include "tfsup/cluster.h"
+#include "tfsup/protocol/cause.h"
+#include "tfsup/protocol/generation.h"
+
+/* Every message on the network begins with it. Tasks of different versions refuse each other. */
+#define GANG_PROTOCOL 2
+#define LONGEST_JOB_ID 127
+#define LONGEST_NOTICE_MS 86400000
+
+/* How a request to the store went. */
+enum outcome {
+    OUTCOME_OK,
+    OUTCOME_FAILED,
+    OUTCOME_DAMAGED,  /* an older generation may do */
+    OUTCOME_CONFLICT, /* another job writes there */
+};
+
+/* How long a trainer may go on once the job is done, unless --linger says. */
+static inline int64_t linger_default_ms(enum role role)
+{
+    return role == ROLE_EVALUATOR ? 600000 : role == ROLE_PS ? 0 : 10000;
+}
+
+enum order_kind {
+    ORDER_CHOOSE,  /* the leader picks a generation; the others stop what they do, and wait */
+    ORDER_RESTORE, /* check the GPUs, and restore */
+    ORDER_RESET,   /* a task went missing before the start: drop either, and wait */
+    ORDER_START,
+    ORDER_RESTART_ALONE, /* this trainer starts again while the others run */
+    ORDER_STOP,
+    ORDER_DONE,   /* the job is */
+    ORDER_LINGER, /* then: stop the trainer once --linger is over */
+    ORDER_VERDICT,
+};
+
+struct order {
+    enum order_kind kind;
+    uint32_t round; /* of an order to choose or restore, which its answer repeats */
+    union {
+        struct {
+            uint64_t below; /* 0: the newest of all */
+        } choose;
+        struct {
+            struct generation generation; /* number 0: none, so compare fingerprints */
+            bool attempt_runs;            /* its state is in the other trainers' memory, so restore nothing */
+        } restore;
+        struct {
+            uint32_t attempt;
+        } start;
+        struct {
+            struct cause cause; /* so far */
+            bool may_save;      /* so it has the whole --stop-timeout */
+            uint32_t notice_ms; /* what a cloud's notice leaves of some task's machine, or 0 */
+        } stop;
+        struct {
+            bool task_failed; /* before the job was done, so it keeps its own exit code */
+        } done;
+        struct verdict verdict;
+    };
+};
+
+enum answer_kind {
+    ANSWER_CHOSEN,
+    ANSWER_READY,
+    ANSWER_DAMAGED, /* an older generation may do */
+    ANSWER_FAILED,  /* for the store, or a GPU */
+};
+
+/* To an order to choose or restore. */
+struct answer {
+    enum answer_kind kind;
+    uint32_t round;
+    union {
+        struct generation chosen;
+        struct fingerprint ready; /* empty unless the order named no generation */
+        struct cause failure;     /* damaged or failed */
+    };
+};
+
+enum report_kind {
+    REPORT_JOIN, /* goes no further than the task's own helper */
+    REPORT_ANSWER,
+    REPORT_STOPPING, /* this task was told to stop */
+    REPORT_EXITED,   /* its trainer ended or hung unasked */
+    REPORT_COPYING,  /* its trainer is gone, and its output takes as long as it takes */
+    REPORT_IDLE,     /* nothing of it runs, and its results are stored or lost */
+};
+
+/* Its causes have no subject; the leader knows who speaks. */
+struct report {
+    enum report_kind kind;
+    union {
+        struct {
+            uint32_t attempt;
+        } join;
+        struct answer answer;
+        struct {
+            struct phrase notice; /* the name of the cloud's notice; empty for a signal */
+            uint32_t notice_ms;   /* what that leaves of its machine; 0 if it does not say */
+        } stopping;
+        struct cause exited; /* CAUSE_NONE for exit 0 */
+        struct {
+            struct cause cause; /* as it was reported */
+            enum outcome stored;
+        } idle;
+    };
+};
+
+/* Who a supervisor is, and which job it means. */
+struct introduction {
+    char job_id[LONGEST_JOB_ID + 1]; /* empty when none was given */
+    uint64_t incarnation;            /* random, for each process */
+    uint32_t counts[ROLE_COUNT];
+    uint64_t list_digest; /* of hosts and ports; 0 when there is no list to compare */
+    char list_start[120]; /* for people */
+    bool by_join;         /* the leader hands out the ranks, and collects the addresses */
+    uint32_t first, end;  /* the ranks that it may have */
+    uint32_t rank;        /* the one that it has or had; `end` if none */
+    struct endpoint at;   /* by_join: where its trainer will listen; an empty host is "as you see me" */
+    bool has_dir, has_store;
+    int64_t peer_timeout_ms, stop_timeout_ms, linger_ms;
+};
+
+enum message_kind {
+    MESSAGE_FOREIGN, /* never sent: what a message of another protocol decodes to */
+    MESSAGE_INVITE,  /* the leader dials a missing task, which answers with a hello */
+    MESSAGE_HELLO,
+    MESSAGE_WELCOME,
+    MESSAGE_REFUSAL,
+    MESSAGE_HEARTBEAT,
+    MESSAGE_WAITING,
+    MESSAGE_CLUSTER, /* with --join */
+    MESSAGE_ORDER,
+    MESSAGE_REPORT,
+};
+
+/* The first four kinds open a link, and name their sender. `to` is the incarnation that a message answers. */
+struct gang_message {
+    enum message_kind kind;
+    struct introduction from;
+    union {
+        struct {
+            uint32_t protocol;
+        } foreign;
+        struct {
+            uint32_t rank; /* that the leader expects at this address */
+        } invite;
+        struct {
+            uint32_t attempt;
+        } hello;
+        struct {
+            uint64_t to;
+            uint32_t rank;
+        } welcome;
+        struct {
+            uint64_t to;
+            bool place_taken;
+            char why[SENTENCE_BYTES];
+        } refusal;
+        struct {
+            char for_whom[SENTENCE_BYTES];
+        } waiting;
+        const struct cluster *cluster;
+        struct order order;
+        struct report report;
+    };
+};
+
+/* Each decoder reads all of `in`, and returns false if that is malformed. */
+void cause_encode(const struct cause *cause, struct buf *out);
+bool cause_decode(struct wire *in, struct cause *cause);
+void order_encode(const struct order *order, struct buf *out);
+bool order_decode(struct wire *in, struct order *order);
+void report_encode(const struct report *report, struct buf *out);
+bool report_decode(struct wire *in, struct report *report);
+void gang_message_encode(const struct gang_message *message, struct buf *out);
+/* A cluster goes into `cluster`, which must be empty. */
+bool gang_message_decode(struct wire *in, struct gang_message *message, struct cluster *cluster);

@@ -1,0 +1,105 @@
+/* The trainer: its variables and its command, which `tfsup plan` shows too, its processes, and the sidecars beside it.
+ */
+#pragma once
+
+#include "tfsup/init.h"
+#include "tfsup/options.h"
+
+#define TENSORBOARD_PORT 6006
+
+/* What a task knows of its place in the job. */
+struct placement {
+    struct place place;
+    struct strlist variables; /* that follow from the cluster, --export and --tf-config-style */
+    bool open;                /* for `tfsup plan`: only joining can tell the place */
+};
+
+#define PLACEMENT_ALONE ((struct placement){.place = PLACE_ALONE})
+#define auto_placement auto_done(placement_done)
+
+void placement_done(struct placement *placement);
+/* Fills one that is alone. Fails if the role has no command. */
+int placement_of(const struct options *options, const struct cluster *cluster, struct placement *placement,
+                 struct err *err);
+
+/* What one start of the trainer, or of a sidecar, runs. All zeroes is an empty one. */
+struct launch {
+    struct strlist added; /* the variables that tfsup adds */
+    struct strlist argv;  /* empty for a role with no command, and where it depends on a place that is open */
+    bool signals_group;   /* signals must go to its process group: with -g, and behind a role's shell */
+};
+
+#define auto_launch auto_done(launch_done)
+
+void launch_done(struct launch *launch);
+/* Fills in `added` alone. */
+void launch_variables(const struct options *options, const struct placement *placement, uint32_t attempt,
+                      struct launch *launch);
+/* Then the rest: the command of that place's role, with its placeholders replaced. */
+int launch_command(const struct options *options, const struct placement *placement, struct launch *launch,
+                   struct err *err);
+/*
+ * Or a shell that runs `text`. Placeholders become references to variables, so it needs `added` in its environment. The
+ * shell outlives a signal to pass on its program's exit code, so signal its process group.
+ */
+int launch_shell(const struct options *options, const char *text, const struct strlist *added, struct strlist *argv,
+                 struct err *err);
+/* Or TensorBoard. */
+void launch_tensorboard(const struct options *options, struct launch *launch);
+/* The whole environment: this process's variables, and `added`. */
+void launch_environment(const struct options *options, const struct strlist *added, struct strlist *env);
+/* Finds every fault of the command that the options alone show, so that none waits for the peers or a download. */
+int launch_check(const struct options *options, struct err *err);
+/* COMMAND's first word, or NULL if this task may run a role's command in its place. */
+const char *launch_program(const struct options *options);
+/* What --gpus asks for at that place, if the lifecycle checks GPUs. */
+struct gpu_request launch_gpu_request(const struct options *options, const struct place *place);
+
+/* How a child becomes the trainer, or a sidecar's command. */
+struct exec {
+    char *const *argv;
+    struct strlist *env;
+    const char *workdir; /* NULL keeps ours */
+    struct sandbox *sandbox;
+};
+
+/* The trainer's processes. They carry out what the lifecycle decides. */
+struct trainer {
+    struct family *family;
+    pid_t pid;     /* the first process; 0 once it is reaped */
+    bool awaited;  /* from the start until the last process is gone or abandoned */
+    bool to_group; /* signals go to the whole process group */
+    bool had_stop;
+    int terminal; /* the descriptor whose foreground it was given, or -1 */
+    long oom_kills;
+    bool oom_before_stop;
+};
+
+int trainer_start(struct trainer *trainer, const struct exec *exec, bool signals_group, struct err *err);
+void trainer_forward(const struct trainer *trainer, int signal);
+void trainer_stop(struct trainer *trainer, int signal);
+void trainer_sweep(struct trainer *trainer);
+void trainer_kill(struct trainer *trainer);
+void trainer_abandon(struct trainer *trainer);
+/*
+ * Takes the first process's wait status, and returns its exit code. `oom`: the kernel killed it for lack of memory,
+ * ahead of any stop signal.
+ */
+int trainer_reaped(struct trainer *trainer, int status, bool *oom);
+/* True once for each start: when the first process is reaped and no other is left. */
+bool trainer_just_gone(struct trainer *trainer);
+
+/*
+ * A sidecar is a command that runs under a helper, its keeper. The keeper adopts the command's orphans, which is what
+ * keeps them apart from the trainer's. These cross its channel, each with a u32.
+ */
+enum keeper_note {
+    KEEPER_GROUP, /* from the keeper: the command's process group, or 0 once that is gone */
+    KEEPER_STOP,  /* to the keeper: the milliseconds from SIGTERM to SIGKILL */
+};
+
+/*
+ * The keeper's main: runs the command, again and again, until it is stopped. `title` names it in the log. With
+ * `if_missing`, exit code 127 ends the restarts, with that hint.
+ */
+int keeper_serve(const struct exec *exec, const char *title, const char *if_missing, struct channel *supervisor);

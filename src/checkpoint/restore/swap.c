@@ -1,0 +1,156 @@
+#include "swap.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "../directory/names.h"
+#include "tfsup/base/log.h"
+#include "tfsup/base/text.h"
+
+int swap_enter(int parent, const char *name)
+{
+    if (mkdirat(parent, name, 0777) < 0 && errno != EEXIST)
+        return -1;
+    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void swap_done(struct swap *swap)
+{
+    fd_close(&swap->aside);
+}
+
+/* Each restore gets a new directory, so that no rename can replace what an earlier one put aside. */
+static int open_aside(struct swap *swap)
+{
+    if (swap->aside >= 0)
+        return 0;
+    auto_close int all = swap_enter(swap->workspace->own, "aside");
+    if (all < 0)
+        return -1;
+    char when[24];
+    struct tm fields;
+    strftime(when, sizeof when, "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &fields));
+    for (unsigned count = 1;; count++) {
+        snprintf(swap->aside_path, sizeof swap->aside_path, OWN_DIR "/aside/%s-%u", when, count);
+        if (mkdirat(all, name_of(swap->aside_path), 0777) == 0)
+            return swap->aside = swap_enter(all, name_of(swap->aside_path));
+        if (errno != EEXIST)
+            return -1;
+    }
+}
+
+static int failed_move(struct err *err, const char *path, const char *where)
+{
+    err_sys(err, "move %s %s", path, where);
+    if (errno == EXDEV || errno == EBUSY)
+        err_hint(err, "the checkpoint directory must be one file system; mount nothing beneath it");
+    return -1;
+}
+
+static int put_aside(struct swap *swap, int parent, const char *path, struct err *err)
+{
+    auto_close int to = open_aside(swap) < 0 ? -1 : fcntl(swap->aside, F_DUPFD_CLOEXEC, 0);
+    for (const char *at = path, *slash; to >= 0 && (slash = strchr(at, '/')); at = slash + 1) {
+        auto_free char *name = mem_strndup(at, (size_t)(slash - at));
+        auto_close int above = take_fd(&to);
+        to = swap_enter(above, name);
+    }
+    /* The name is taken if it is a directory whose files went aside one by one. */
+    struct stat info;
+    auto_buf struct buf name = {0};
+    buf_add_text(&name, name_of(path));
+    while (to >= 0 && fstatat(to, name.data, &info, AT_SYMLINK_NOFOLLOW) == 0)
+        buf_add_char(&name, '~');
+    if (to < 0 || renameat(parent, name_of(path), to, name.data) < 0)
+        return failed_move(err, path, "aside");
+    swap->moved++;
+    return 0;
+}
+
+/* A trainer that resumes from its highest numbered directory must not find an empty one. */
+void swap_remove_empty_parents(const struct swap *swap, const char *path)
+{
+    int root = swap->workspace->root;
+    auto_free char *dir = mem_strdup(path);
+    for (char *slash; (slash = strrchr(dir, '/'));) {
+        *slash = '\0';
+        auto_close int parent = tree_open_parent(root, dir);
+        if (parent < 0 || unlinkat(parent, name_of(dir), AT_REMOVEDIR) < 0)
+            return;
+    }
+}
+
+int swap_move_aside(struct swap *swap, const char *path, struct err *err)
+{
+    struct stat info;
+    auto_close int parent = tree_open_parent(swap->workspace->root, path);
+    if (parent < 0 || fstatat(parent, name_of(path), &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : failed_move(err, path, "aside");
+    if (put_aside(swap, parent, path, err) < 0)
+        return -1;
+    swap_remove_empty_parents(swap, path);
+    return 0;
+}
+
+static int add_sizes(void *bytes, const struct folder *folder, struct err *err)
+{
+    struct stat info;
+    (void)err;
+    for (size_t i = 0; i < folder->files.count; i++)
+        if (fstatat(folder->fd, folder->files.items[i], &info, AT_SYMLINK_NOFOLLOW) == 0)
+            *(uint64_t *)bytes += (uint64_t)info.st_size;
+    return 0;
+}
+
+static struct phrase size_beneath(int dir, struct progress_meter *progress)
+{
+    uint64_t bytes = 0;
+    struct err ignored;
+    tree_walk(dir, &(struct walk){.progress = progress, .visit = add_sizes, .context = &bytes}, &ignored);
+    return text_of_bytes(bytes);
+}
+
+void swap_report(const struct swap *swap, const char *what)
+{
+    if (!swap->moved)
+        return;
+    struct statvfs disk = {0};
+    struct progress_meter *progress = swap->workspace->progress;
+    auto_close int all = swap_enter(swap->workspace->own, "aside");
+    fstatvfs(all, &disk);
+    log_warn("moved aside %zu local files %s (%s), to %s/%s; " OWN_DIR
+             "/aside now holds %s, which is yours to delete, and the disk has %s free",
+             swap->moved, what, size_beneath(swap->aside, progress).text, swap->workspace->dir, swap->aside_path,
+             size_beneath(all, progress).text, text_of_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
+}
+
+static int clear_way(struct swap *swap, int parent, const char *path, bool for_directory, struct err *err)
+{
+    struct stat info;
+    if (fstatat(parent, name_of(path), &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : err_sys(err, "look at %s", path);
+    return for_directory && S_ISDIR(info.st_mode) ? 0 : put_aside(swap, parent, path, err);
+}
+
+int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+{
+    auto_close int parent = fcntl(swap->workspace->root, F_DUPFD_CLOEXEC, 0);
+    for (const char *slash = strchr(path, '/'); parent >= 0 && slash; slash = strchr(slash + 1, '/')) {
+        auto_free char *dir = mem_strndup(path, (size_t)(slash - path));
+        auto_close int above = take_fd(&parent);
+        if (clear_way(swap, above, dir, true, err) < 0)
+            return -1;
+        parent = swap_enter(above, name_of(dir));
+    }
+    if (parent >= 0 && clear_way(swap, parent, path, false, err) < 0)
+        return -1;
+    if (parent < 0 || renameat(from_dir, from_name, parent, name_of(path)) < 0 ||
+        (swap->sync_each && fsync(parent) < 0 && errno != EINVAL))
+        return failed_move(err, path, "into place");
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* Moves files into the checkpoint directory, and out of their way whatever was there. Destroys nothing. */
+#pragma once
+
+#include "../directory/workspace.h"
+
+struct swap {
+    const struct workspace *workspace;
+    bool sync_each;      /* else the caller syncs the whole file system */
+    int aside;           /* -1 until something is moved there */
+    char aside_path[64]; /* from the checkpoint directory */
+    size_t moved;
+};
+
+void swap_done(struct swap *swap);
+/* Also removes the directories that this leaves empty. */
+int swap_move_aside(struct swap *swap, const char *path, struct err *err);
+void swap_remove_empty_parents(const struct swap *swap, const char *path);
+/* Warns of what was moved, if anything, and of how much lies aside by now. `what` follows the word "files". */
+void swap_report(const struct swap *swap, const char *what);
+int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err);
+
+/* Makes the directory if need be. Follows no link; -1 with errno set. */
+int swap_enter(int parent, const char *name);

@@ -1,0 +1,114 @@
+/* PID 1's one wait, and the signals and exits that end it. */
+#include "tfsup/init.h"
+
+#include <assert.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tfsup/base/clock.h"
+#include "tfsup/base/log.h"
+
+int init_open(struct init *init, struct err *err)
+{
+    sigset_t all;
+    sigfillset(&all);
+    init->signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (init->signals < 0)
+        return err_sys(err, "signalfd");
+    if (getpid() != 1 && prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        log_warn("tfsup is not PID 1 and cannot become a subreaper, so it cannot wait for the trainer's orphans");
+    family_init(&init->family);
+    return 0;
+}
+
+void init_close(struct init *init)
+{
+    for (size_t i = 0; i < init->helper_count; i++) {
+        helper_stop(init->helpers[i]);
+        fd_close(&init->helpers[i]->listener);
+    }
+    fd_close(&init->signals);
+}
+
+void init_add_helper(struct init *init, struct helper *helper, const struct helper_kind *kind, void *context)
+{
+    assert(init->helper_count < MOST_HELPERS);
+    *helper = (struct helper){.kind = kind, .context = context, .listener = -1, .deadline_ms = CLOCK_NEVER};
+    channel_init(&helper->channel, -1);
+    init->helpers[init->helper_count++] = helper;
+}
+
+/* What to poll for it, and when to come back at the latest. */
+static struct pollfd wanted_by(const struct helper *helper, int64_t *deadline_ms)
+{
+    *deadline_ms = clock_earlier(*deadline_ms, helper->ended ? 0 : helper->deadline_ms);
+    if (helper->pid)
+        return (struct pollfd){.fd = helper->channel.closed ? -1 : helper->channel.fd,
+                               .events = channel_events(&helper->channel)};
+    bool listens = helper->listener >= 0 && clock_now_ms() >= helper->not_before_ms;
+    if (helper->restarts || (helper->listener >= 0 && !listens))
+        *deadline_ms = clock_earlier(*deadline_ms, helper->not_before_ms);
+    return (struct pollfd){.fd = listens ? helper->listener : -1, .events = POLLIN};
+}
+
+bool init_wait(struct init *init, int64_t deadline_ms)
+{
+    enum { SIGNALS, LOG, HELPERS };
+    struct pollfd ready[HELPERS + MOST_HELPERS] = {
+        [SIGNALS] = {.fd = init->signals, .events = POLLIN},
+        [LOG] = {.fd = log_pending() ? STDERR_FILENO : -1, .events = POLLOUT},
+    };
+    for (size_t i = 0; i < init->helper_count; i++)
+        ready[HELPERS + i] = wanted_by(init->helpers[i], &deadline_ms);
+
+    poll(ready, HELPERS + init->helper_count, clock_timeout(deadline_ms));
+
+    for (size_t i = 0; i < init->helper_count; i++)
+        init->helpers[i]->ready = ready[HELPERS + i].revents;
+    if (ready[LOG].revents)
+        log_flush(0);
+    return ready[SIGNALS].revents;
+}
+
+int init_next_signal(const struct init *init)
+{
+    struct signalfd_siginfo info;
+    while (read(init->signals, &info, sizeof info) == sizeof info) {
+        /* Our own writes to a closed or overgrown log raise these. */
+        if ((info.ssi_signo != SIGPIPE && info.ssi_signo != SIGXFSZ) || (pid_t)info.ssi_pid != getpid())
+            return (int)info.ssi_signo;
+    }
+    return 0;
+}
+
+pid_t init_reap(struct init *init, int *status)
+{
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, status, WNOHANG | WUNTRACED, &used)) > 0;) {
+        if (WIFSTOPPED(*status))
+            return pid;
+        family_note_reaped(&init->family, pid, &used);
+        size_t i = 0;
+        while (i < init->helper_count && (init->helpers[i]->pid != pid || init->helpers[i]->ended))
+            i++;
+        if (i == init->helper_count)
+            return pid;
+        init->helpers[i]->ended = init->helpers[i]->ready = true;
+        init->helpers[i]->status = *status;
+    }
+    return 0;
+}
+
+void init_close_inherited(const struct init *init)
+{
+    int keep[1 + 2 * MOST_HELPERS] = {init->signals};
+    size_t count = 1;
+    for (size_t i = 0; i < init->helper_count; i++) {
+        keep[count++] = init->helpers[i]->listener;
+        keep[count++] = init->helpers[i]->channel.fd;
+    }
+    process_close_others(keep, count);
+}

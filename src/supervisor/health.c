@@ -1,0 +1,51 @@
+/* The helper that serves HTTP. The first connection starts it, so a run that nobody asks about pays for no fork. */
+#include "tfsup/health.h"
+#include "wiring.h"
+
+static int helper_main(struct helper *helper, struct channel *supervisor)
+{
+    return health_serve(helper->listener, supervisor);
+}
+
+static bool on_message(struct helper *helper, struct message *message)
+{
+    if (message->type != HEALTH_ASK)
+        return false;
+    const struct supervisor *sup = helper->context;
+    const struct lifecycle *life = &sup->life;
+    const struct family *family = &sup->init.family;
+    const char *job_id = sup->options->job_id ? sup->options->job_id : sup->options->platform.job_id;
+    int64_t age_ms = clock_wall_ms() - sup->store.generation.created_ms;
+    auto_buf struct buf body = {0}, peers = {0}, timeline = {0}, outsiders = {0};
+
+    for (size_t i = 0; i < COUNT_OF(family->outside); i++)
+        if (family->outside[i])
+            wire_put_u32(&outsiders, (uint32_t)family->outside[i]);
+    struct task_status status = {
+        .state = lifecycle_state(life),
+        .hung = life->attempt.hung,
+        .index = sup->peers.index,
+        .attempt = lifecycle_attempt(life),
+        .started_wall_ms = sup->began_wall_ms,
+        .peer_timeout_ms = sup->options->peer_timeout_ms,
+        .has_store = life->config->has_store,
+        .commits_here = sup->options->checkpoint_url && life->leader,
+        .generation = sup->store.generation.number,
+        .generation_age_ms = age_ms > 0 ? age_ms : 0, /* another machine's clock may have dated it */
+        .trainer_pid = sup->trainer.awaited ? (uint32_t)family->group : 0,
+        .outsiders = {.at = outsiders.data, .left = outsiders.length},
+        .reaped_cpu_us = family->reaped_cpu_us,
+        .gpus = gpu_visible(sup),
+    };
+    text_copy(status.role, sizeof status.role, *sup->peers.name.text ? role_name(life->role) : "");
+    text_copy(status.store_error, sizeof status.store_error, sup->store.error);
+    text_copy(status.commit_held, sizeof status.commit_held, sup->store.held);
+    text_copy(status.job_id, sizeof status.job_id, job_id ? job_id : "");
+    peers_describe(&sup->peers, &status, &peers);
+    journal_describe(&sup->journal, clock_now_ms(), &status, &timeline);
+    task_status_encode(&status, &body);
+    channel_send(&helper->channel, HEALTH_STATUS, &body);
+    return true;
+}
+
+const struct helper_kind health_helper = {.name = "health", .main = helper_main, .on_message = on_message};

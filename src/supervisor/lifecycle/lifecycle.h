@@ -1,0 +1,196 @@
+/*
+ * One task's life, from finding its peers to its exit code, as a pure state machine: the clock is an input. In a gang
+ * it obeys the leader's orders; on its own it decides the same things itself.
+ *
+ *     RESOLVING -> JOINING <-> RESTORING        JOINING or RESTORING -> RUNNING -> STOPPING
+ *     STOPPING -> CLOSING -> STORING -> WAITING            a task with nothing to store goes straight to WAITING
+ *     WAITING -> PAUSING -> RUNNING                        the trainer restarts alone
+ *     WAITING -> RECOVERING -> RESOLVING                   the next attempt
+ *     WAITING -> PARKED -> EXITED, or EXITED at once       the end
+ *
+ * A verdict or a stop request that comes before the start skips the trainer. lifecycle_step asserts, for any events:
+ * - A trainer starts only while none is up, and never after a stop request.
+ * - It gets one stop signal, and from then on there is a deadline until all its processes are gone.
+ * - Only a trainer that runs can hang, and GPUs are only checked while JOINING or PAUSING.
+ * - Results are stored only once the trainer and the sidecars are gone.
+ * - Nothing is done after EXITED.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "tfsup/base/log.h"
+#include "tfsup/base/status.h"
+#include "tfsup/options/lifecycle.h"
+#include "tfsup/protocol/message.h"
+
+enum event_kind {
+    EVENT_BEGIN,
+    EVENT_TIME, /* lifecycle_deadline() has come */
+    EVENT_SIGNAL,
+    EVENT_NOTICE,   /* the cloud takes this machine */
+    EVENT_PLACED,   /* follows REPORT_JOIN, and again if the place changes */
+    EVENT_ORDER,    /* a failure to find the peers comes as a verdict too */
+    EVENT_PREPARED, /* answers a request to choose, restore or resume */
+    EVENT_STORED,   /* answers STORE_RESULTS */
+    EVENT_GPUS_CHECKED,
+    EVENT_CONFLICT,      /* a live commit met another job in the store */
+    EVENT_WROTE,         /* something was written under the watched paths */
+    EVENT_CHILD_EXITED,  /* the trainer's first process */
+    EVENT_ALL_GONE,      /* after that, once none of its descendants is left */
+    EVENT_SIDECARS_GONE, /* answers ACTION_STOP_SIDECARS */
+};
+
+struct event {
+    enum event_kind kind;
+    union {
+        int signal;
+        struct {
+            struct phrase name;
+            uint32_t left_ms; /* 0 if it does not say */
+        } notice;
+        struct {
+            enum role role;
+            bool leader, gang;
+        } placed;
+        struct order order;
+        struct answer prepared; /* without its round */
+        enum outcome stored;
+        struct cause gpus_checked; /* CAUSE_NONE if they work */
+        struct {
+            int code; /* or 128 + its signal */
+            bool oom;
+        } child_exited;
+    };
+};
+
+enum watch {
+    WATCH_OFF,
+    WATCH_HANG, /* the paths of --hang-watch, every hang_poll_ms() */
+    WATCH_SAVE, /* the checkpoint directory, several times a second */
+};
+
+/* A new request replaces an open one, which is then not answered. */
+struct store_request {
+    enum {
+        STORE_CHOOSE,
+        STORE_RESTORE,
+        STORE_RESUME,  /* both, for a task with no gang */
+        STORE_RESULTS, /* the leader's last commit, and any task's output */
+    } kind;
+    union {
+        uint64_t choose_below;     /* 0: the newest of all */
+        struct generation restore; /* for number 0, take the directory's fingerprint */
+    };
+};
+
+enum action_kind {
+    ACTION_LOG,
+    ACTION_REPORT, /* to the gang. REPORT_JOIN starts the search for peers, with or without one */
+    ACTION_LEAVE,  /* hang up on the gang */
+
+    ACTION_ASK_STORE,
+    ACTION_CANCEL_STORE,
+    ACTION_CHECK_GPUS,
+    ACTION_CANCEL_GPU_CHECK, /* which is then not answered */
+    ACTION_WATCH,
+
+    ACTION_START,   /* the trainer, and on the leader the sidecars and the live commits */
+    ACTION_FORWARD, /* a signal to the trainer */
+    ACTION_STOP,    /* its stop signal; SIGCONT follows */
+    ACTION_SWEEP,   /* SIGTERM to each descendant that has not had the stop signal */
+    ACTION_KILL,    /* SIGKILL to all descendants */
+    ACTION_ABANDON, /* name those that survived it, and stop waiting for them */
+    ACTION_STOP_SIDECARS,
+    ACTION_EXIT,
+};
+
+struct action {
+    enum action_kind kind;
+    union {
+        struct {
+            enum log_level level;
+            char text[SENTENCE_BYTES];
+        } log;
+        struct report report;
+        struct store_request ask_store;
+        enum watch watch;
+        int signal;                  /* to forward, or to stop with */
+        int64_t sidecar_patience_ms; /* from SIGTERM to SIGKILL */
+        int exit_code;
+    };
+};
+
+struct actions {
+    size_t count;
+    struct action items[10];
+};
+
+enum stage {
+    STAGE_RESOLVING,
+    STAGE_JOINING,
+    STAGE_RESTORING,
+    STAGE_RUNNING,
+    STAGE_STOPPING,
+    STAGE_CLOSING,    /* the sidecars end: a file that changed under the last commit would fail it */
+    STAGE_STORING,    /* the last commit and the output */
+    STAGE_WAITING,    /* for the verdict */
+    STAGE_PAUSING,    /* before the trainer restarts alone */
+    STAGE_RECOVERING, /* before the next attempt */
+    STAGE_PARKED,     /* --on-done wait */
+    STAGE_EXITED,
+};
+
+/* How far the ending of the trainer has come. */
+struct shutdown {
+    bool signalled; /* it has had its one stop signal */
+    bool patient;   /* it has the whole --stop-timeout */
+    bool child_exited;
+    int code;
+    int64_t since_ms;
+    int64_t granted_ms;  /* a notice, to any task, lets the trainer go on until then; 0 without one */
+    int64_t limit_ms;    /* this task's own stop requests do not let it go on past this */
+    int64_t deadline_ms; /* for SIGKILL; after that, for the next round of it */
+    int64_t give_up_ms;  /* CLOCK_NEVER until the first SIGKILL */
+};
+
+/* What is forgotten when the task joins again. */
+struct attempt {
+    bool gang;
+    bool started, hung, job_done, decided;
+    uint32_t round, lone_restarts;
+    int64_t done_ms;  /* once `job_done` */
+    struct cause own; /* how the trainer ended unasked */
+    enum outcome stored;
+    struct order order;     /* to restore, which waits for the GPU check */
+    struct verdict verdict; /* once `decided` */
+};
+
+struct lifecycle {
+    const struct lifecycle_config *config;
+    enum stage stage;
+    enum role role;
+    bool leader;
+    bool checking_gpus;   /* only while joining or pausing */
+    int stop_request;     /* the signal with which this task was told to stop, or 0 */
+    struct phrase notice; /* its name, if that was a notice, which counts as SIGTERM */
+    uint32_t attempt_number;
+    struct attempt attempt;
+    struct shutdown shutdown;
+    int64_t started_ms;
+    unsigned quick_failures;
+    int64_t wake_ms; /* the end of a pause, of lingering, or of the wait to be dismissed */
+    int64_t hang_ms;
+    /* Of the step that is being made. */
+    int64_t now_ms;
+    struct actions *todo;
+};
+
+/* The config must outlive the lifecycle. */
+void lifecycle_init(struct lifecycle *life, const struct lifecycle_config *config);
+void lifecycle_step(struct lifecycle *life, const struct event *event, int64_t now_ms, struct actions *todo);
+int64_t lifecycle_deadline(const struct lifecycle *life);
+
+enum task_state lifecycle_state(const struct lifecycle *life);
+/* What the trainer is told: it also counts the restarts of this task alone. */
+uint32_t lifecycle_attempt(const struct lifecycle *life);

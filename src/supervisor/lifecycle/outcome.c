@@ -1,0 +1,213 @@
+/* From the trainer's end to the exit, or to the next attempt. */
+#include <signal.h>
+
+#include "parts.h"
+
+enum {
+    /* How long a task that was told to stop waits for the leader to note that, so that it does not count as lost. */
+    DISMISSAL_MS = 2000,
+    QUICK_FAILURE_MS = 10000,
+    FIRST_PAUSE_MS = 1000,
+    LONGEST_PAUSE_MS = 30000,
+    /* From SIGTERM to SIGKILL. Once the trainer had to be killed, what is left of the grace period is the commit's. */
+    SIDECAR_PATIENCE_MS = 1000,
+    SIDECAR_PATIENCE_AFTER_KILL_MS = 200,
+};
+
+void life_exit(struct lifecycle *life, int code)
+{
+    life->stage = STAGE_EXITED;
+    life_do(life, ACTION_EXIT)->exit_code = lifecycle_exit_code(life->config, code);
+}
+
+static void note_own_end(struct lifecycle *life, const struct cause *cause)
+{
+    life->attempt.own = *cause;
+    life_report(life, (struct report){.kind = REPORT_EXITED, .exited = *cause});
+}
+
+/* For a trainer that still runs, and must not. */
+void life_trainer_failed(struct lifecycle *life, struct cause cause)
+{
+    life_log(life, LOG_LEVEL_ERROR, "this task %s", cause.text);
+    note_own_end(life, &cause);
+    shutdown_request(life, SIGTERM, false);
+}
+
+/* An OOM kill may have come ahead of the leader's order to stop. After our own SIGKILL there is no telling. */
+static bool died_before_signal(const struct lifecycle *life, bool oom)
+{
+    return oom && life->attempt.gang && !life->attempt.own.kind && !life->stop_request &&
+           life->shutdown.give_up_ms == CLOCK_NEVER;
+}
+
+/* An exit after our signal says nothing about the job: above all, a 0 does not mean that training is finished. */
+void life_trainer_exited(struct lifecycle *life, int code, bool oom)
+{
+    if ((!life->shutdown.signalled || died_before_signal(life, oom)) && !life->attempt.job_done) {
+        struct cause cause = code == EXIT_SAVED
+                                 ? cause_of(CAUSE_SAVED, code, "saved and asked for a restart: its trainer exited 42")
+                                 : cause_of(oom    ? CAUSE_OOM
+                                            : code ? CAUSE_CRASH
+                                                   : CAUSE_NONE,
+                                            code, "failed: its trainer exited %d%s", code,
+                                            oom ? " after an OOM kill (out of memory)" : "");
+        note_own_end(life, &cause);
+    } else if (!life->shutdown.signalled && code) {
+        life_log(life, LOG_LEVEL_WARN, "the trainer exited %d, which does not count: the job was done by then", code);
+    }
+    shutdown_child_exited(life, code);
+}
+
+/* The sidecars stop no sooner, as a trainer may need its sidecar in order to save. */
+void life_trainer_gone(struct lifecycle *life)
+{
+    life_do(life, ACTION_WATCH)->watch = WATCH_OFF;
+    life_do(life, ACTION_STOP_SIDECARS)->sidecar_patience_ms =
+        life->shutdown.give_up_ms == CLOCK_NEVER ? SIDECAR_PATIENCE_MS : SIDECAR_PATIENCE_AFTER_KILL_MS;
+    if (!(life->config->has_store && life->leader) && !life->config->has_output) {
+        life_go_idle(life);
+        return;
+    }
+    if (!life->leader)
+        life_report(life, (struct report){.kind = REPORT_COPYING});
+    life->stage = STAGE_CLOSING;
+}
+
+void life_store_results(struct lifecycle *life)
+{
+    assert(life->stage == STAGE_CLOSING);
+    life->stage = STAGE_STORING;
+    life_do(life, ACTION_ASK_STORE)->ask_store = (struct store_request){.kind = STORE_RESULTS};
+}
+
+/* The first restart is immediate. If attempts keep failing at once, the pause doubles. */
+static int64_t pause_before_restart(struct lifecycle *life)
+{
+    bool quick = life->attempt.started && life->shutdown.since_ms - life->started_ms < QUICK_FAILURE_MS;
+    life->quick_failures = quick ? life->quick_failures + 1 : 0;
+
+    int64_t pause_ms =
+        life->quick_failures < 2 ? 0 : clock_doubled(FIRST_PAUSE_MS, life->quick_failures - 2, LONGEST_PAUSE_MS);
+    life->wake_ms = life->now_ms + pause_ms;
+    return pause_ms;
+}
+
+void life_restart_alone(struct lifecycle *life)
+{
+    life->stage = STAGE_PAUSING;
+    life->attempt.lone_restarts++;
+    life_log(life, LOG_LEVEL_WARN, "this task %s; restarting it alone in %s", life->attempt.own.text,
+             duration_phrase(pause_before_restart(life)).text);
+}
+
+static int gang_exit_code(const struct lifecycle *life)
+{
+    const struct attempt *attempt = &life->attempt;
+    const struct cause *cause = &attempt->verdict.cause;
+    int trainer = attempt->started ? life->shutdown.code : 0;
+
+    /* A task that leaves early cannot wait for the leader's last commit, and the leader knows how that went. */
+    if (cause->kind == CAUSE_NONE || (attempt->job_done && life->stop_request && !life->leader))
+        return attempt->own.code;
+    if (life->stop_request && !attempt->job_done)
+        return trainer ? trainer : EXIT_SIGNAL_BASE + life->stop_request;
+    return cause->kind == CAUSE_STOP && trainer == EXIT_SAVED ? EXIT_SAVED : cause->code;
+}
+
+/* A job of one task, or one with the gang off, must not look finished after a stop either. With no peers named at all,
+ * tfsup is a plain init and passes the code on. */
+static int lone_exit_code(const struct lifecycle *life)
+{
+    int code = life->attempt.verdict.cause.code;
+    bool cut_short = life->config->has_peers && life->stop_request && life->shutdown.signalled;
+    return !code && cut_short ? EXIT_SIGNAL_BASE + life->stop_request : code;
+}
+
+static void leave(struct lifecycle *life)
+{
+    const struct cause *cause = &life->attempt.verdict.cause;
+    int code = life->attempt.gang ? gang_exit_code(life) : lone_exit_code(life);
+
+    /* The first cause wins over results that were not stored, unless --map-exit would make it hide those. */
+    if (life->attempt.stored != OUTCOME_OK && !(code && lifecycle_exit_code(life->config, code)))
+        code = EXIT_STORE;
+    if (life->attempt.gang && code && *cause->text)
+        life_log(life, cause->kind == CAUSE_STOP ? LOG_LEVEL_WARN : LOG_LEVEL_ERROR, "exiting %d; first cause: %s",
+                 lifecycle_exit_code(life->config, code), cause->text);
+    else if (life->attempt.gang && life->attempt.job_done)
+        life_log(life, code ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "the job is done%s%s", code ? ", but this task " : "",
+                 code ? life->attempt.own.text : "");
+
+    if (code || life->stop_request || life->config->on_done != ON_DONE_WAIT) {
+        life_exit(life, code);
+        return;
+    }
+    life->stage = STAGE_PARKED;
+    life_log(life, LOG_LEVEL_INFO, "idling until told to stop (--on-done wait)");
+    life_do(life, ACTION_LEAVE);
+}
+
+static void follow_verdict(struct lifecycle *life)
+{
+    const struct verdict *verdict = &life->attempt.verdict;
+    life->wake_ms = CLOCK_NEVER;
+    if (!verdict->restarts || life->stop_request || life->attempt.stored == OUTCOME_CONFLICT) {
+        leave(life);
+        return;
+    }
+    life->stage = STAGE_RECOVERING;
+    life->attempt_number = verdict->next_attempt;
+    int64_t pause_ms = pause_before_restart(life);
+    life_log(life, LOG_LEVEL_WARN, "restart %u of %d%s%s; cause: %s", verdict->next_attempt, life->config->max_restarts,
+             pause_ms ? " in " : "", pause_ms ? duration_phrase(pause_ms).text : "", verdict->cause.text);
+}
+
+static void judge_alone(struct lifecycle *life)
+{
+    struct cause cause = cause_of_task("this task", &life->attempt.own);
+    if (cause.kind == CAUSE_NONE)
+        cause.code = (uint8_t)life->shutdown.code;
+    life->attempt.verdict = verdict_of(&cause, life->attempt_number, (uint32_t)life->config->max_restarts);
+}
+
+/* The leader waits for everyone, even when told to stop: on batch services its exit would end their saves. */
+void life_await_dismissal(struct lifecycle *life)
+{
+    if (life->stop_request && !life->leader)
+        life->wake_ms = clock_earlier(life->wake_ms, life->now_ms + DISMISSAL_MS);
+}
+
+void life_go_idle(struct lifecycle *life)
+{
+    struct attempt *attempt = &life->attempt;
+    life->stage = STAGE_WAITING;
+    life->wake_ms = CLOCK_NEVER;
+    if (!attempt->gang)
+        judge_alone(life);
+    if (!attempt->gang || attempt->decided) {
+        follow_verdict(life);
+        return;
+    }
+    if (!life->shutdown.signalled && !attempt->job_done && !life->stop_request)
+        life_log(life, LOG_LEVEL_INFO, "the trainer has ended; waiting for the rest of the job");
+    life_report(life, (struct report){.kind = REPORT_IDLE, .idle = {attempt->own, attempt->stored}});
+    life_await_dismissal(life);
+}
+
+void life_accept_verdict(struct lifecycle *life, struct verdict verdict)
+{
+    if (life->attempt.decided)
+        return;
+    life->attempt.decided = true;
+    life->attempt.verdict = verdict;
+
+    if (life->stage == STAGE_RUNNING) {
+        life_log(life, LOG_LEVEL_WARN, "stopping the trainer: %s", verdict.cause.text);
+        shutdown_request(life, SIGTERM, false);
+    } else if (life->stage < STAGE_RUNNING || life->stage > STAGE_STORING) {
+        if (life->stage == STAGE_RESTORING)
+            life_do(life, ACTION_CANCEL_STORE);
+        follow_verdict(life);
+    }
+}

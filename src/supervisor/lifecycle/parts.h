@@ -1,0 +1,63 @@
+/* What the lifecycle's files call in each other. Each calls only those above it here. */
+#pragma once
+
+#include <assert.h>
+
+#include "lifecycle.h"
+#include "tfsup/base/clock.h"
+#include "tfsup/base/exit.h"
+
+static inline struct action *life_do(struct lifecycle *life, enum action_kind kind)
+{
+    assert(life->todo->count < COUNT_OF(life->todo->items));
+    struct action *action = &life->todo->items[life->todo->count++];
+    action->kind = kind;
+    return action;
+}
+
+static inline void life_report(struct lifecycle *life, struct report report)
+{
+    if (life->attempt.gang)
+        life_do(life, ACTION_REPORT)->report = report;
+}
+
+static inline bool life_trainer_is_up(const struct lifecycle *life)
+{
+    return life->stage == STAGE_RUNNING || life->stage == STAGE_STOPPING;
+}
+
+/* shutdown.c: one stop signal, one deadline, then SIGKILL until nothing is left */
+void life_log(struct lifecycle *life, enum log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
+void shutdown_init(struct shutdown *shutdown);
+/* Only the first call sends the signal. A later one can make the wait patient. */
+void shutdown_request(struct lifecycle *life, int received, bool patient);
+/* A notice, to whichever task, says that a machine goes in `notice_ms`: the trainer may use its share of that. */
+void shutdown_grant(struct lifecycle *life, int64_t notice_ms);
+/* This task ends in `notice_ms`, or with 0 in --grace, whatever was granted. */
+void shutdown_limit(struct lifecycle *life, int64_t notice_ms);
+void shutdown_wrote(struct lifecycle *life);
+void shutdown_child_exited(struct lifecycle *life, int code);
+/* True when it has given up on processes that SIGKILL does not end. */
+bool shutdown_time(struct lifecycle *life);
+
+/* outcome.c: from the trainer's end to the exit, or the next attempt */
+void life_trainer_failed(struct lifecycle *life, struct cause cause);
+void life_trainer_exited(struct lifecycle *life, int code, bool oom);
+void life_trainer_gone(struct lifecycle *life);
+void life_store_results(struct lifecycle *life);
+void life_go_idle(struct lifecycle *life);
+void life_await_dismissal(struct lifecycle *life);
+void life_restart_alone(struct lifecycle *life);
+void life_accept_verdict(struct lifecycle *life, struct verdict verdict);
+void life_exit(struct lifecycle *life, int code);
+
+/* start.c: from the search for peers to the trainer's start */
+void life_join(struct lifecycle *life);
+void life_placed(struct lifecycle *life, enum role role, bool leader, bool gang);
+/* An order to choose, to restore, or to drop either. */
+void life_prepare(struct lifecycle *life, const struct order *order);
+void life_prepared(struct lifecycle *life, struct answer answer);
+void life_check_gpus(struct lifecycle *life);
+void life_cancel_gpu_check(struct lifecycle *life);
+void life_gpus_checked(struct lifecycle *life, const struct cause *cause);
+void life_start_trainer(struct lifecycle *life);

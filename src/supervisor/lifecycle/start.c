@@ -1,0 +1,152 @@
+/*
+ * From the search for peers to the trainer's start. In a gang the GPU check is the first thing after all tasks have
+ * joined: only then is the local rank certain, and every task there to hear of a fault.
+ */
+#include "parts.h"
+
+void life_start_trainer(struct lifecycle *life)
+{
+    const struct lifecycle_config *config = life->config;
+    assert(!life_trainer_is_up(life) && !life->stop_request);
+    life->stage = STAGE_RUNNING;
+    life->attempt.started = true;
+    life->attempt.hung = false;
+    life->attempt.own = (struct cause){0};
+    life->started_ms = life->now_ms;
+    life->wake_ms = CLOCK_NEVER;
+    shutdown_init(&life->shutdown);
+    life_do(life, ACTION_START);
+
+    /* Other tasks than the leader may never write, so each is only judged once it has. */
+    if (config->hang_timeout_ms)
+        life_do(life, ACTION_WATCH)->watch = WATCH_HANG;
+    if (config->hang_timeout_ms && life->leader)
+        life->hang_ms = life->now_ms + config->hang_timeout_ms + hang_poll_ms(config);
+}
+
+void life_check_gpus(struct lifecycle *life)
+{
+    life->checking_gpus = true;
+    life->wake_ms = CLOCK_NEVER;
+    life_do(life, ACTION_CHECK_GPUS);
+}
+
+void life_cancel_gpu_check(struct lifecycle *life)
+{
+    if (life->checking_gpus)
+        life_do(life, ACTION_CANCEL_GPU_CHECK);
+    life->checking_gpus = false;
+}
+
+static void ask_store(struct lifecycle *life, struct store_request request)
+{
+    life->stage = STAGE_RESTORING;
+    life_do(life, ACTION_ASK_STORE)->ask_store = request;
+}
+
+static void resume_alone(struct lifecycle *life)
+{
+    if (!life->config->has_store) {
+        life_start_trainer(life);
+        return;
+    }
+    if (!life->leader)
+        life_log(life, LOG_LEVEL_WARN,
+                 "with no gang each task takes the newest generation that it sees, which may differ");
+    ask_store(life, (struct store_request){.kind = STORE_RESUME});
+}
+
+static void start_alone(struct lifecycle *life)
+{
+    if (!life->config->checks_gpus) {
+        resume_alone(life);
+        return;
+    }
+    life->stage = STAGE_JOINING;
+    life_check_gpus(life);
+}
+
+void life_join(struct lifecycle *life)
+{
+    life->stage = STAGE_RESOLVING;
+    life->attempt = (struct attempt){.gang = life->config->has_peers};
+    life->wake_ms = CLOCK_NEVER;
+    if (life->attempt.gang)
+        life_report(life, (struct report){.kind = REPORT_JOIN, .join.attempt = life->attempt_number});
+    else
+        start_alone(life);
+}
+
+void life_placed(struct lifecycle *life, enum role role, bool leader, bool gang)
+{
+    life->role = role;
+    life->leader = leader;
+    life->attempt.gang = gang;
+    if (gang)
+        life->stage = STAGE_JOINING;
+    else
+        start_alone(life);
+}
+
+void life_prepared(struct lifecycle *life, struct answer answer)
+{
+    if (life->attempt.gang) {
+        life->stage = STAGE_JOINING;
+        answer.round = life->attempt.round;
+        life_report(life, (struct report){.kind = REPORT_ANSWER, .answer = answer});
+    } else if (answer.kind == ANSWER_READY) {
+        life_start_trainer(life);
+    } else {
+        life_exit(life, EXIT_STORE);
+    }
+}
+
+static void restore(struct lifecycle *life, const struct order *order)
+{
+    struct generation generation = life->config->has_store ? order->restore.generation : (struct generation){0};
+    if (order->restore.attempt_runs || !life->config->has_dir)
+        life_prepared(life, (struct answer){.kind = ANSWER_READY});
+    else
+        ask_store(life, (struct store_request){.kind = STORE_RESTORE, .restore = generation});
+}
+
+void life_prepare(struct lifecycle *life, const struct order *order)
+{
+    life_cancel_gpu_check(life);
+    if (life->stage == STAGE_RESTORING)
+        life_do(life, ACTION_CANCEL_STORE);
+    life->stage = STAGE_JOINING;
+    life->attempt.round = order->round;
+
+    if (order->kind == ORDER_CHOOSE && life->leader) {
+        ask_store(life, (struct store_request){.kind = STORE_CHOOSE, .choose_below = order->choose.below});
+    } else if (order->kind == ORDER_RESTORE && life->config->checks_gpus) {
+        life->attempt.order = *order;
+        life_check_gpus(life);
+    } else if (order->kind == ORDER_RESTORE) {
+        restore(life, order);
+    }
+}
+
+void life_gpus_checked(struct lifecycle *life, const struct cause *cause)
+{
+    bool fit = cause->kind == CAUSE_NONE;
+    if (!life->checking_gpus)
+        return;
+    life->checking_gpus = false;
+
+    if (life->stage == STAGE_PAUSING && fit) {
+        life_start_trainer(life);
+    } else if (life->stage == STAGE_PAUSING) {
+        life->attempt.own = *cause;
+        life_go_idle(life);
+    } else if (life->attempt.gang && fit) {
+        restore(life, &life->attempt.order);
+    } else if (life->attempt.gang) {
+        life_prepared(life, (struct answer){.kind = ANSWER_FAILED, .failure = *cause});
+    } else if (fit) {
+        resume_alone(life);
+    } else {
+        life_accept_verdict(life, (struct verdict){.cause = cause_of_task("this task", cause)});
+    }
+}

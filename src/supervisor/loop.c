@@ -1,0 +1,240 @@
+/* PID 1's loop: turns signals, exits and time into the lifecycle's events, and carries out its actions. */
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tfsup/base/signal_name.h"
+#include "tfsup/preempt.h"
+#include "wiring.h"
+
+static void enter_helper(struct helper *helper)
+{
+    sandbox_enter_helper(((struct supervisor *)helper->context)->sandbox);
+}
+
+void supervisor_init(struct supervisor *sup, const struct options *options)
+{
+    *sup = (struct supervisor){
+        .options = options,
+        .init = {.signals = -1, .enter_helper = enter_helper},
+        .trainer.family = &sup->init.family,
+        .exit_code = -1,
+        .began_wall_ms = clock_wall_ms(),
+    };
+    lifecycle_init(&sup->life, &options->lifecycle);
+    journal_init(&sup->journal, clock_now_ms());
+    peers_init(sup);
+    init_add_helper(&sup->init, &sup->store.helper, &store_helper, sup);
+    init_add_helper(&sup->init, &sup->watch.helper, &watch_helper, sup);
+    init_add_helper(&sup->init, &sup->health, &health_helper, sup);
+    init_add_helper(&sup->init, &sup->code.helper, &code_helper, sup);
+    init_add_helper(&sup->init, &sup->preempt, &preempt_helper, sup);
+    init_add_helper(&sup->init, &sup->gpu, &gpu_helper, sup);
+    sidecars_init(sup);
+}
+
+void supervisor_done(struct supervisor *sup)
+{
+    if (sup->watch.heartbeat_file)
+        unlink(sup->watch.heartbeat_file);
+    init_close(&sup->init);
+    sandbox_free(sup->sandbox);
+    journal_done(&sup->journal);
+    peers_done(&sup->peers);
+    strlist_done(&sup->code.places);
+    mem_free_at(&sup->code.workdir);
+    mem_free_at(&sup->watch.heartbeat_file);
+    mem_free_at(&sup->gpus_granted);
+}
+
+static void start_trainer(struct supervisor *sup)
+{
+    auto_launch struct launch launch = {0};
+    auto_strlist struct strlist env = {0};
+    struct err err;
+
+    supervisor_variables(sup, &launch);
+    launch_command(sup->options, &sup->peers.placement, &launch, &err); /* it was checked in the set-up */
+    launch_environment(sup->options, &launch.added, &env);
+    if (sup->watch.heartbeat_file)
+        env_set(&env, "TFSUP_HEARTBEAT_FILE", sup->watch.heartbeat_file);
+
+    const struct exec exec = {launch.argv.items, &env, sup->code.workdir, sup->sandbox};
+    sup->started_wall_ms = clock_wall_ms();
+    if (trainer_start(&sup->trainer, &exec, launch.signals_group, &err) < 0) {
+        log_err(LOG_LEVEL_ERROR, &err);
+        supervisor_post(sup, (struct event){.kind = EVENT_CHILD_EXITED, .child_exited.code = EXIT_SETUP});
+        supervisor_post(sup, (struct event){.kind = EVENT_ALL_GONE});
+    } else if (sup->options->lifecycle.max_restarts == 0) {
+        /* No later start needs what we inherited, and a working directory keeps its mount busy. */
+        init_close_inherited(&sup->init);
+        if (!sidecars_due(sup) && chdir("/") < 0)
+            log_debug("staying in the working directory");
+    }
+}
+
+static void act(struct supervisor *sup, const struct action *action)
+{
+    switch (action->kind) {
+    case ACTION_LOG:
+        log_write(action->log.level, "%s", action->log.text);
+        break;
+    case ACTION_REPORT:
+        peers_report(sup, &action->report);
+        break;
+    case ACTION_LEAVE:
+        helper_stop(&sup->peers.helper);
+        summary_write(sup, 0);
+        break;
+    case ACTION_ASK_STORE:
+        store_ask(sup, &action->ask_store);
+        break;
+    case ACTION_CANCEL_STORE:
+        store_cancel(sup);
+        break;
+    case ACTION_CHECK_GPUS:
+        gpu_begin_check(sup);
+        break;
+    case ACTION_CANCEL_GPU_CHECK:
+        helper_stop(&sup->gpu);
+        break;
+    case ACTION_WATCH:
+        watch_set(sup, action->watch);
+        break;
+    case ACTION_START:
+        start_trainer(sup);
+        sidecars_start(sup);
+        store_begin_live_commits(sup);
+        break;
+    case ACTION_FORWARD:
+        trainer_forward(&sup->trainer, action->signal);
+        break;
+    case ACTION_STOP:
+        trainer_stop(&sup->trainer, action->signal);
+        store_tell_stopping(sup);
+        break;
+    case ACTION_SWEEP:
+        trainer_sweep(&sup->trainer);
+        break;
+    case ACTION_KILL:
+        trainer_kill(&sup->trainer);
+        break;
+    case ACTION_ABANDON:
+        trainer_abandon(&sup->trainer);
+        break;
+    case ACTION_STOP_SIDECARS:
+        sidecars_stop(sup, action->sidecar_patience_ms);
+        break;
+    case ACTION_EXIT:
+        sup->exit_code = action->exit_code;
+        break;
+    }
+}
+
+static void note_new_stage(struct supervisor *sup)
+{
+    const struct options *options = sup->options;
+    const struct lifecycle *life = &sup->life;
+    enum task_state state = lifecycle_state(life);
+
+    if (life->stage == STAGE_RUNNING) {
+        bool commits = life->leader && options->checkpoint_url;
+        journal_start(&sup->journal, life->now_ms, lifecycle_attempt(life), commits);
+        /* The start only counts as progress where more of it would be seen. */
+        if ((commits && options->commit_interval_ms) || (life->leader && options->lifecycle.hang_timeout_ms))
+            journal_progress(&sup->journal, life->now_ms);
+        log_forget_error();
+    } else if (life->stage == STAGE_RECOVERING) {
+        journal_restart(&sup->journal, life->now_ms, &life->attempt.verdict.cause);
+    } else if (life->stage == STAGE_PAUSING) {
+        const struct cause *own = &life->attempt.own;
+        struct cause cause =
+            cause_of(own->kind, own->code, "%s %s; it restarts alone", sup->peers.name.text, own->text);
+        journal_restart(&sup->journal, life->now_ms, &cause);
+    }
+    journal_spend(&sup->journal, life->now_ms,
+                  state == TASK_STOPPING || state == TASK_UPLOADING ? TIME_STOPPING
+                  : state == TASK_RUNNING                           ? TIME_TRAINING
+                  : state == TASK_RESTORING                         ? TIME_RESTORING
+                                                                    : TIME_WAITING);
+}
+
+static void handle_posted(struct supervisor *sup)
+{
+    while (sup->queued) {
+        struct actions todo;
+        enum stage before = sup->life.stage;
+        lifecycle_step(&sup->life, &sup->queue[0], clock_now_ms(), &todo);
+        memmove(sup->queue, sup->queue + 1, --sup->queued * sizeof *sup->queue);
+        if (sup->life.stage != before)
+            note_new_stage(sup);
+        for (size_t i = 0; i < todo.count; i++)
+            act(sup, &todo.items[i]);
+    }
+}
+
+static void handle(struct supervisor *sup, struct event event)
+{
+    supervisor_post(sup, event);
+    handle_posted(sup);
+}
+
+/* One SIGCHLD may stand for many exits. Orphans match nothing. */
+static void reap(struct supervisor *sup)
+{
+    struct trainer *trainer = &sup->trainer;
+    int status;
+    for (pid_t pid; (pid = init_reap(&sup->init, &status));) {
+        if (pid != trainer->pid)
+            continue;
+        if (WIFSTOPPED(status)) {
+            log_warn("the trainer was suspended by %s; SIGCONT lets it go on", signal_name(WSTOPSIG(status)).text);
+            continue;
+        }
+        bool oom;
+        int code = trainer_reaped(trainer, status, &oom);
+        handle(sup, (struct event){.kind = EVENT_CHILD_EXITED, .child_exited = {code, oom}});
+        /* The terminal signals the trainer alone. Like a shell, we learn from its end that the user wants all to stop.
+         */
+        if (code == EXIT_SIGNAL_BASE + SIGINT && trainer->terminal >= 0 && !trainer->had_stop &&
+            lifecycle_stop_signal(&sup->options->lifecycle, SIGINT))
+            handle(sup, (struct event){.kind = EVENT_SIGNAL, .signal = SIGINT});
+    }
+    if (trainer_just_gone(trainer))
+        handle(sup, (struct event){.kind = EVENT_ALL_GONE});
+}
+
+/* So many at most, so that a storm of signals delays neither the helpers nor a deadline. */
+static void serve_signals(struct supervisor *sup)
+{
+    for (int left = 16, signal; left-- && (signal = init_next_signal(&sup->init));) {
+        if (signal == SIGCHLD)
+            reap(sup);
+        else
+            handle(sup, (struct event){.kind = EVENT_SIGNAL, .signal = signal});
+    }
+}
+
+void supervisor_begin(struct supervisor *sup)
+{
+    if (sup->options->preempt_cloud != PREEMPT_OFF)
+        helper_start(&sup->init, &sup->preempt);
+    serve_signals(sup);
+    if (sup->code.wanted && sup->exit_code < 0)
+        helper_start(&sup->init, &sup->code.helper); /* which posts the beginning */
+    else
+        handle(sup, (struct event){.kind = EVENT_BEGIN});
+}
+
+void supervisor_turn(struct supervisor *sup)
+{
+    struct init *init = &sup->init;
+    /* Signals first, so that a stop request beats a helper's word to start the trainer. */
+    if (init_wait(init, lifecycle_deadline(&sup->life)))
+        serve_signals(sup);
+    for (size_t i = 0; i < init->helper_count; i++)
+        while (sup->exit_code < 0 && helper_serve(init, init->helpers[i], clock_now_ms()))
+            handle_posted(sup);
+    if (clock_now_ms() >= lifecycle_deadline(&sup->life))
+        handle(sup, (struct event){.kind = EVENT_TIME});
+}

@@ -1,0 +1,35 @@
+/* A run from start to end. */
+#include "failure_file.h"
+#include "wiring.h"
+
+int supervisor_run(const struct options *options)
+{
+    auto_done(supervisor_done) struct supervisor sup = {0};
+    struct err err;
+    supervisor_init(&sup, options);
+
+    int code = set_up(&sup);
+    if (!code && init_open(&sup.init, &err) < 0)
+        code = fail_with(EXIT_SETUP, &err);
+    if (code)
+        return supervisor_refuse(options, lifecycle_exit_code(&options->lifecycle, code));
+
+    supervisor_begin(&sup);
+    while (sup.exit_code < 0)
+        supervisor_turn(&sup);
+
+    sidecars_await(&sup);
+    code_clean_up(&sup);
+    store_check_leftovers(&sup);
+    summary_write(&sup, sup.exit_code);
+    return sup.exit_code;
+}
+
+int supervisor_refuse(const struct options *options, int code)
+{
+    struct err last = log_last_error();
+    auto_free char *hint = mem_format("%s%s", *last.hint ? "hint: " : "", last.hint);
+    if (code && *last.text)
+        failure_file_write(options, last.text, hint, 0);
+    return code;
+}

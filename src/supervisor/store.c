@@ -1,0 +1,213 @@
+/* PID 1's end of the helper that restores, commits and copies the output. The other end is store_helper.c. */
+#include <string.h>
+
+#include "store_helper.h"
+#include "wiring.h"
+
+/* The store gives up on its own after 60 s without progress. This limit is for a helper that hangs on a mount. */
+enum { SILENCE_MS = 120000, MAX_TRIES = 3 };
+
+static int helper_main(struct helper *helper, struct channel *supervisor)
+{
+    const struct supervisor *sup = helper->context;
+    return store_helper_serve(sup->options, &sup->store.generation, sup->store.commits_live, supervisor);
+}
+
+static void send_stopping(struct supervisor *sup)
+{
+    const struct shutdown *shutdown = &sup->life.shutdown;
+    const struct store_order order = {
+        .kind = STORE_ORDER_STOPPING,
+        .stopping = {.since_wall_ms = clock_wall_ms() - (clock_now_ms() - shutdown->since_ms),
+                     .trainer_killed = shutdown->code > EXIT_SIGNAL_BASE},
+    };
+    store_order_send(&sup->store.helper.channel, &order);
+}
+
+static bool is_last_commit(const struct supervisor *sup)
+{
+    return sup->store.request.kind == STORE_RESULTS && sup->options->checkpoint_url && sup->life.leader;
+}
+
+static void try_request(struct supervisor *sup)
+{
+    struct store_end *store = &sup->store;
+    unsigned this_try = ++store->tries;
+    helper_start(&sup->init, &store->helper);
+    if (store->tries != this_try || !store->open) /* it could not be started, and on_lost has seen to that */
+        return;
+    if (is_last_commit(sup))
+        send_stopping(sup);
+    store_order_send(
+        &store->helper.channel,
+        &(struct store_order){.kind = STORE_ORDER_ASK, .ask = {store->request, sup->life.leader, sup->peers.name}});
+    store->helper.deadline_ms = clock_now_ms() + SILENCE_MS;
+}
+
+/* A helper that hangs between two live commits must not end them unnoticed. */
+static void expect_live_commit(struct supervisor *sup)
+{
+    sup->store.helper.deadline_ms =
+        sup->store.commits_live ? clock_now_ms() + sup->options->commit_interval_ms + SILENCE_MS : CLOCK_NEVER;
+}
+
+static void note_result(struct supervisor *sup, const struct store_result *result)
+{
+    struct store_end *store = &sup->store;
+    if (result->commit_failed)
+        journal_commit_failed(&sup->journal, clock_now_ms(), result->err.text);
+    text_copy(store->held, sizeof store->held, result->held);
+    if (result->generation.number)
+        store->generation = result->generation;
+    text_copy(store->error, sizeof store->error, result->err.text);
+}
+
+static struct answer answer_of(const struct store_request *request, const struct store_result *result)
+{
+    if (result->outcome != OUTCOME_OK)
+        return (struct answer){.kind = result->outcome == OUTCOME_DAMAGED ? ANSWER_DAMAGED : ANSWER_FAILED,
+                               .failure = cause_of(CAUSE_FATAL, EXIT_STORE, "%s", result->err.text)};
+    return request->kind == STORE_CHOOSE ? (struct answer){.kind = ANSWER_CHOSEN, .chosen = result->generation}
+                                         : (struct answer){.kind = ANSWER_READY, .ready = result->fingerprint};
+}
+
+static void on_answer(struct supervisor *sup, const struct store_result *result)
+{
+    struct store_end *store = &sup->store;
+    store->open = false;
+    store->helper.deadline_ms = CLOCK_NEVER;
+    if (!sup->options->checkpoint_url)
+        helper_stop(&store->helper);
+    if (store->request.kind != STORE_CHOOSE)
+        note_result(sup, result);
+    if (result->outcome != OUTCOME_OK)
+        log_err(LOG_LEVEL_ERROR, &result->err);
+
+    if (store->request.kind == STORE_RESULTS) {
+        supervisor_post(sup, (struct event){.kind = EVENT_STORED, .stored = result->outcome});
+        return;
+    }
+    if (store->request.kind != STORE_CHOOSE && result->outcome == OUTCOME_OK && result->generation.number)
+        journal_restore(&sup->journal, clock_now_ms(), lifecycle_attempt(&sup->life), result->generation.number);
+    supervisor_post(sup, (struct event){.kind = EVENT_PREPARED, .prepared = answer_of(&store->request, result)});
+}
+
+/* Training goes on through a store's outage, and the next commit makes up for it. Only another writer ends it. */
+static void on_live_result(struct supervisor *sup, const struct store_result *result)
+{
+    if (result->outcome != OUTCOME_OK && strcmp(sup->store.error, result->err.text) != 0)
+        log_err(result->outcome == OUTCOME_CONFLICT ? LOG_LEVEL_ERROR : LOG_LEVEL_WARN, &result->err);
+    note_result(sup, result);
+    if (!sup->store.open)
+        expect_live_commit(sup);
+    if (result->outcome == OUTCOME_CONFLICT)
+        supervisor_post(sup, (struct event){.kind = EVENT_CONFLICT});
+}
+
+static bool on_message(struct helper *helper, struct message *message)
+{
+    struct supervisor *sup = helper->context;
+    struct store_result result;
+    struct commit_report report;
+
+    helper->deadline_ms = clock_now_ms() + SILENCE_MS;
+    switch ((enum store_note)message->type) {
+    case STORE_NOTE_BUSY:
+        return true;
+    case STORE_NOTE_ANSWER:
+        if (!sup->store.open || !store_result_decode(&message->body, &result))
+            return false;
+        on_answer(sup, &result);
+        return true;
+    case STORE_NOTE_LIVE:
+        if (!store_result_decode(&message->body, &result))
+            return false;
+        on_live_result(sup, &result);
+        return true;
+    case STORE_NOTE_COMMITTED: /* the result only follows the prune, which may take long or never end */
+        if (!commit_report_decode(&message->body, &report))
+            return false;
+        sup->store.generation = report.generation;
+        *sup->store.error = '\0';
+        journal_commit(&sup->journal, clock_now_ms(), report.generation.number, report.sent_bytes, report.duration_ms,
+                       report.save_age_ms);
+        return true;
+    }
+    return false;
+}
+
+/* Every request is safe to repeat from any point. */
+static void on_lost(struct helper *helper, const char *how)
+{
+    struct supervisor *sup = helper->context;
+    struct store_end *store = &sup->store;
+    struct store_result result = {.outcome = OUTCOME_FAILED,
+                                  .commit_failed = is_last_commit(sup) || store->commits_live};
+    err_set(&result.err, "the store helper %s", how);
+
+    if (store->open && store->tries >= MAX_TRIES) {
+        on_answer(sup, &result);
+        return;
+    }
+    log_warn("%s; another takes over", result.err.text);
+    if (store->open) {
+        try_request(sup);
+    } else if (store->commits_live) {
+        note_result(sup, &result);
+        helper->restarts = true;
+        expect_live_commit(sup);
+    }
+}
+
+const struct helper_kind store_helper = {
+    .name = "store", .main = helper_main, .on_message = on_message, .on_lost = on_lost};
+
+void store_cancel(struct supervisor *sup)
+{
+    struct store_end *store = &sup->store;
+    if (store->open)
+        helper_stop(&store->helper);
+    store->open = store->commits_live = store->helper.restarts = false;
+}
+
+void store_ask(struct supervisor *sup, const struct store_request *request)
+{
+    store_cancel(sup);
+    sup->store.open = true;
+    sup->store.request = *request;
+    sup->store.tries = 0;
+    try_request(sup);
+}
+
+void store_begin_live_commits(struct supervisor *sup)
+{
+    const struct options *options = sup->options;
+    struct store_end *store = &sup->store;
+    store->commits_live =
+        options->checkpoint_url && options->lifecycle.has_store && options->commit_interval_ms && sup->life.leader;
+    if (!store->commits_live)
+        return;
+    helper_start(&sup->init, &store->helper);
+    store_order_send(&store->helper.channel, &(struct store_order){.kind = STORE_ORDER_COMMIT_LIVE});
+    expect_live_commit(sup);
+}
+
+void store_tell_stopping(struct supervisor *sup)
+{
+    if (!sup->store.commits_live)
+        return;
+    helper_start(&sup->init, &sup->store.helper);
+    send_stopping(sup);
+}
+
+/* Only the leader's directory is committed. After a failure the log must end with its cause, so this is for a finished
+ * job. */
+void store_check_leftovers(const struct supervisor *sup)
+{
+    const struct lifecycle *life = &sup->life;
+    const struct attempt *attempt = &life->attempt;
+    if (sup->options->checkpoint_url && !life->leader && attempt->gang && attempt->started && !life->stop_request &&
+        attempt->verdict.cause.kind == CAUSE_NONE)
+        supervisor_in_child(sup->options, "compare the checkpoint directory with the store", store_helper_warn_unstored,
+                            sup->options);
+}

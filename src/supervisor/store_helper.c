@@ -1,0 +1,303 @@
+#include "store_helper.h"
+
+#include <string.h>
+
+#include "tfsup/base/clock.h"
+#include "tfsup/base/progress.h"
+#include "tfsup/checkpoint.h"
+#include "tfsup/output.h"
+
+enum {
+    BUSY_EVERY_MS = 1000,
+    /* Once --sync-interval has passed, the directory is looked at this often, unless looking takes long. */
+    LOOK_EVERY_MS = 1000,
+    LOOK_SHARE = 20,
+    ALIVE_EVERY_MS = 30000,
+};
+
+struct store_helper {
+    const struct options *options;
+    struct channel *supervisor;
+    struct checkpoint_config config;
+    struct checkpoint *checkpoint; /* stays open, which tells tasks that share the directory that it is in use */
+
+    struct progress progress;
+    int64_t busy_at_ms, commit_at_ms, alive_at_ms;
+    bool said_busy, live_failed;
+    char held[256]; /* as PID 1 last heard */
+};
+
+void store_order_send(struct channel *channel, const struct store_order *order)
+{
+    auto_buf struct buf body = {0};
+    if (order->kind == STORE_ORDER_ASK) {
+        const struct store_request *request = &order->ask.request;
+        wire_put_u8(&body, order->ask.leader);
+        wire_put_text(&body, order->ask.task.text);
+        wire_put_u8(&body, (uint8_t)request->kind);
+        if (request->kind == STORE_CHOOSE)
+            wire_put_u64(&body, request->choose_below);
+        if (request->kind == STORE_RESTORE)
+            generation_encode(&request->restore, &body);
+    } else if (order->kind == STORE_ORDER_STOPPING) {
+        wire_put_u64(&body, (uint64_t)order->stopping.since_wall_ms);
+        wire_put_u8(&body, order->stopping.trainer_killed);
+    }
+    channel_send(channel, (uint8_t)order->kind, &body);
+}
+
+struct store_order store_order_decode(struct message *message)
+{
+    struct store_order order = {.kind = message->type};
+    struct wire *in = &message->body;
+    if (order.kind == STORE_ORDER_ASK) {
+        struct store_request *request = &order.ask.request;
+        order.ask.leader = wire_u8(in);
+        text_copy(order.ask.task.text, sizeof order.ask.task.text, wire_text(in));
+        request->kind = wire_u8(in);
+        if (request->kind == STORE_CHOOSE)
+            request->choose_below = wire_u64(in);
+        if (request->kind == STORE_RESTORE)
+            generation_decode(in, &request->restore);
+    } else if (order.kind == STORE_ORDER_STOPPING) {
+        order.stopping.since_wall_ms = (int64_t)wire_u64(in);
+        order.stopping.trainer_killed = wire_u8(in);
+    }
+    return order;
+}
+
+void store_result_encode(const struct store_result *result, struct buf *out)
+{
+    wire_put_u8(out, (uint8_t)result->outcome);
+    generation_encode(&result->generation, out);
+    wire_put_text(out, result->fingerprint.text);
+    wire_put_err(out, &result->err);
+    wire_put_u8(out, result->commit_failed);
+    wire_put_text(out, result->held);
+}
+
+bool store_result_decode(struct wire *in, struct store_result *result)
+{
+    result->outcome = (enum outcome)wire_enum(in, OUTCOME_CONFLICT);
+    generation_decode(in, &result->generation);
+    text_copy(result->fingerprint.text, sizeof result->fingerprint.text, wire_text(in));
+    wire_err(in, &result->err);
+    result->commit_failed = wire_u8(in);
+    text_copy(result->held, sizeof result->held, wire_text(in));
+    return wire_finished(in);
+}
+
+static void send_result(struct store_helper *helper, enum store_note note, const struct store_result *result)
+{
+    auto_buf struct buf body = {0};
+    store_result_encode(result, &body);
+    text_copy(helper->held, sizeof helper->held, result->held);
+    log_flush(1000);
+    channel_send_wait(helper->supervisor, (uint8_t)note, &body);
+    helper->said_busy = false;
+    helper->alive_at_ms = clock_now_ms() + ALIVE_EVERY_MS;
+}
+
+static void on_commit(void *context, const struct commit_report *report)
+{
+    struct store_helper *helper = context;
+    auto_buf struct buf body = {0};
+    generation_encode(&report->generation, &body);
+    wire_put_u64(&body, report->sent_bytes);
+    wire_put_u64(&body, (uint64_t)report->duration_ms);
+    wire_put_u64(&body, (uint64_t)report->save_age_ms);
+    channel_send(helper->supervisor, STORE_NOTE_COMMITTED, &body);
+}
+
+bool commit_report_decode(struct wire *in, struct commit_report *report)
+{
+    generation_decode(in, &report->generation);
+    report->sent_bytes = wire_u64(in);
+    report->duration_ms = (int64_t)wire_u64(in);
+    report->save_age_ms = (int64_t)wire_u64(in);
+    return wire_finished(in);
+}
+
+static void on_progress(void *context, uint64_t done, uint64_t total)
+{
+    struct store_helper *helper = context;
+    progress_update(&helper->progress, done, total);
+    if (clock_now_ms() < helper->busy_at_ms)
+        return;
+    helper->busy_at_ms = clock_now_ms() + BUSY_EVERY_MS;
+    helper->said_busy = true;
+    channel_send(helper->supervisor, STORE_NOTE_BUSY, NULL);
+}
+
+static void begin_work(struct store_helper *helper, const char *verb)
+{
+    helper->busy_at_ms = clock_now_ms() + BUSY_EVERY_MS;
+    progress_init(&helper->progress, verb, false);
+}
+
+static void end_work(struct store_helper *helper, int status, const char *context, struct store_result *result)
+{
+    progress_done(&helper->progress);
+    if (status == 0) {
+        result->err = (struct err){0};
+        return;
+    }
+    enum err_kind kind = result->err.kind;
+    result->outcome = kind == ERR_DAMAGED ? OUTCOME_DAMAGED : kind == ERR_CONFLICT ? OUTCOME_CONFLICT : OUTCOME_FAILED;
+    err_wrap(&result->err, "%s", context);
+}
+
+static int open_checkpoint(struct store_helper *helper, struct err *err)
+{
+    if (!helper->checkpoint)
+        helper->checkpoint = checkpoint_open(&helper->config, err);
+    return helper->checkpoint ? 0 : -1;
+}
+
+static int prepare(struct store_helper *helper, const struct store_request *request, bool leader,
+                   struct store_result *result)
+{
+    struct generation *generation = &result->generation;
+    struct err *err = &result->err;
+
+    if (open_checkpoint(helper, err) < 0)
+        return -1;
+    if (request->kind == STORE_CHOOSE)
+        return checkpoint_choose(helper->checkpoint, true, request->choose_below, generation, err);
+    if (request->kind == STORE_RESUME)
+        return checkpoint_resume(helper->checkpoint, leader, generation, err);
+
+    if (checkpoint_restore(helper->checkpoint, &request->restore, err) < 0)
+        return -1;
+    *generation = request->restore;
+    return generation->number ? 0 : checkpoint_fingerprint(&helper->config, &result->fingerprint, NULL, err);
+}
+
+/* The checkpoint first, since the grace period may end at any moment; the output whatever became of that. */
+static void store_results(struct store_helper *helper, bool leader, const char *task, struct store_result *result)
+{
+    const struct options *options = helper->options;
+    if (leader && options->checkpoint_url) {
+        begin_work(helper, "uploading");
+        bool failed = open_checkpoint(helper, &result->err) < 0 ||
+                      checkpoint_commit(helper->checkpoint, &result->generation, &result->err) < 0;
+        end_work(helper, -failed, "cannot commit the checkpoint", result);
+        result->commit_failed = failed;
+    }
+    if (!options->lifecycle.has_output)
+        return;
+
+    const struct output_config output = {
+        .dir = options->output_dir,
+        .url = options->output_url,
+        .task = leader ? NULL : task,
+        .on_progress = on_progress,
+        .context = helper,
+    };
+    struct store_result copied = {.generation = result->generation};
+    begin_work(helper, "uploading the output");
+    end_work(helper, output_copy(&output, &copied.err), "cannot copy the output", &copied);
+    if (result->outcome == OUTCOME_OK)
+        *result = copied;
+    else if (copied.outcome != OUTCOME_OK)
+        log_err(LOG_LEVEL_ERROR, &copied.err);
+}
+
+static void commit_live(struct store_helper *helper)
+{
+    struct store_result result = {0};
+    int64_t began_ms = clock_now_ms(), pause_ms = helper->options->commit_interval_ms;
+
+    begin_work(helper, "uploading");
+    bool failed = open_checkpoint(helper, &result.err) < 0 ||
+                  checkpoint_commit_live(helper->checkpoint, &result.generation, &result.err) < 0;
+    end_work(helper, -failed, "cannot commit the checkpoint", &result);
+    result.commit_failed = failed;
+    text_copy(result.held, sizeof result.held, failed ? "" : checkpoint_held(helper->checkpoint));
+
+    /* With nothing to tell, PID 1 is left asleep, but not for so long that it takes us for hung. */
+    if (failed || result.generation.number || helper->live_failed || helper->said_busy ||
+        strcmp(result.held, helper->held) != 0 || clock_now_ms() >= helper->alive_at_ms)
+        send_result(helper, STORE_NOTE_LIVE, &result);
+    if (!failed && !result.generation.number)
+        pause_ms = clock_earlier(pause_ms, LOOK_EVERY_MS + LOOK_SHARE * (clock_now_ms() - began_ms));
+    helper->live_failed = failed;
+    helper->commit_at_ms = result.outcome == OUTCOME_CONFLICT ? CLOCK_NEVER : clock_now_ms() + pause_ms;
+}
+
+static void obey(struct store_helper *helper, const struct store_order *order)
+{
+    struct store_result result = {0};
+    switch (order->kind) {
+    case STORE_ORDER_STOPPING:
+        if (open_checkpoint(helper, &result.err) == 0) { /* else the next commit tries again, and says why not */
+            checkpoint_set_stopping_since(helper->checkpoint, order->stopping.since_wall_ms);
+            checkpoint_set_trainer_killed(helper->checkpoint, order->stopping.trainer_killed);
+        }
+        break;
+    case STORE_ORDER_COMMIT_LIVE:
+        helper->commit_at_ms = clock_now_ms() + helper->options->commit_interval_ms;
+        break;
+    case STORE_ORDER_ASK:
+        if (order->ask.request.kind == STORE_RESULTS) {
+            store_results(helper, order->ask.leader, order->ask.task.text, &result);
+        } else {
+            begin_work(helper, "restoring");
+            end_work(helper, prepare(helper, &order->ask.request, order->ask.leader, &result),
+                     "cannot restore the checkpoint", &result);
+        }
+        helper->commit_at_ms = CLOCK_NEVER;
+        send_result(helper, STORE_NOTE_ANSWER, &result);
+        break;
+    }
+}
+
+int store_helper_serve(const struct options *options, const struct generation *last, bool commits_live,
+                       struct channel *supervisor)
+{
+    struct store_helper helper = {
+        .options = options,
+        .supervisor = supervisor,
+        .config = {.dir = options->checkpoint_dir,
+                   .url = options->checkpoint_url,
+                   .on_progress = on_progress,
+                   .on_commit = on_commit,
+                   .context = &helper,
+                   .keep = (unsigned)options->checkpoint_keep,
+                   .exclude = &options->checkpoint_exclude,
+                   .restore_from = options->restore_from,
+                   .last = *last},
+        .commit_at_ms = commits_live ? clock_now_ms() + options->commit_interval_ms : CLOCK_NEVER,
+        .live_failed = commits_live,
+    };
+
+    while (!supervisor->closed) {
+        struct message message;
+        if (channel_take_wait(supervisor, &message, helper.commit_at_ms)) {
+            struct store_order order = store_order_decode(&message);
+            obey(&helper, &order);
+        } else if (!supervisor->closed) {
+            commit_live(&helper);
+        }
+    }
+    checkpoint_close(helper.checkpoint);
+    return 0;
+}
+
+int store_helper_warn_unstored(const void *context)
+{
+    const struct options *options = context;
+    enum { PATIENCE_MS = 2000 };
+    const struct checkpoint_config config = {
+        .dir = options->checkpoint_dir,
+        .url = options->checkpoint_url,
+        .exclude = &options->checkpoint_exclude,
+        .patience_ms = PATIENCE_MS,
+    };
+    struct err err;
+    struct checkpoint *checkpoint = checkpoint_open(&config, &err);
+    if (!checkpoint || checkpoint_warn_unstored(checkpoint, &err) < 0)
+        log_err(LOG_LEVEL_DEBUG, &err);
+    checkpoint_close(checkpoint);
+    return 0;
+}

@@ -1,0 +1,59 @@
+/* The store helper's process, and what it and PID 1 say to each other. PID 1's end is store.c. */
+#pragma once
+
+#include "lifecycle/lifecycle.h"
+#include "tfsup/base/channel.h"
+#include "tfsup/options.h"
+
+/* To the helper. */
+struct store_order {
+    enum {
+        STORE_ORDER_ASK,         /* it is answered, and ends the live commits */
+        STORE_ORDER_COMMIT_LIVE, /* from now on, while the trainer runs */
+        STORE_ORDER_STOPPING,
+    } kind;
+    union {
+        struct {
+            struct store_request request;
+            bool leader;
+            struct phrase task;
+        } ask;
+        struct {
+            int64_t since_wall_ms; /* the trainer was told to stop or ended. A later writer is its successor */
+            bool trainer_killed;
+        } stopping;
+    };
+};
+
+void store_order_send(struct channel *channel, const struct store_order *order);
+struct store_order store_order_decode(struct message *message);
+
+/* From it. */
+enum store_note {
+    STORE_NOTE_BUSY,      /* every second of long work; empty */
+    STORE_NOTE_ANSWER,    /* a store_result */
+    STORE_NOTE_LIVE,      /* a store_result, of a live commit that changed something */
+    STORE_NOTE_COMMITTED, /* a commit_report, in the middle of any work */
+};
+
+struct store_result {
+    enum outcome outcome;
+    struct generation generation; /* that was chosen, restored or made */
+    struct fingerprint fingerprint;
+    struct err err; /* unless the outcome is good */
+    bool commit_failed;
+    char held[256]; /* see checkpoint_held */
+};
+
+void store_result_encode(const struct store_result *result, struct buf *out);
+bool store_result_decode(struct wire *in, struct store_result *result);
+bool commit_report_decode(struct wire *in, struct commit_report *report);
+
+/* Serves until the channel closes. It takes over `last` and `commits_live` from an earlier helper of this task. */
+int store_helper_serve(const struct options *options, const struct generation *last, bool commits_live,
+                       struct channel *supervisor);
+/*
+ * For a task that does not lead, after the leader's last commit. It only warns, and gives a slow store two seconds.
+ * `context` is the options.
+ */
+int store_helper_warn_unstored(const void *context);

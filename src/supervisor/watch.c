@@ -1,0 +1,174 @@
+/*
+ * The helper that watches for writes: as a sign of life, and to see whether a trainer that must stop is still saving.
+ * It compares metadata, which works on network mounts too.
+ */
+#include <dirent.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tfsup/base/fs.h"
+#include "wiring.h"
+
+#define NAMES_DIR OWN_DIR "/watchers"
+
+/* File times come from a clock that lags by a tick. */
+enum { SAVE_POLL_MS = 100, FILE_CLOCK_LAG_MS = 10 };
+
+struct watcher {
+    const struct strlist *paths; /* files or directories, which need not exist */
+    int64_t since_wall_ms;       /* the first look counts files that were written after this */
+    bool has_looked;
+    uint64_t digest;
+};
+
+static uint64_t mix(uint64_t digest, uint64_t value)
+{
+    digest = (digest ^ value) * UINT64_C(0x9e3779b97f4a7c15);
+    return digest ^ digest >> 32;
+}
+
+/* A directory's own times also change when tfsup makes its files there. */
+static uint64_t digest_of(const struct stat *info)
+{
+    uint64_t digest = mix(1, info->st_ino);
+    if (S_ISDIR(info->st_mode))
+        return digest;
+    return mix(mix(mix(digest, (uint64_t)info->st_size), (uint64_t)info->st_mtim.tv_sec),
+               (uint64_t)info->st_mtim.tv_nsec);
+}
+
+/* Whether a file was written, made or removed since the last look. tfsup's own files do not count. */
+static bool watcher_saw_writes(struct watcher *watcher)
+{
+    FTS *walk = watcher->paths->count
+                    ? fts_open(watcher->paths->items, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL)
+                    : NULL;
+    if (!walk)
+        return false;
+
+    uint64_t digest = 0;
+    bool recent = false;
+    for (FTSENT *entry; (entry = fts_read(walk));) {
+        if (strcmp(entry->fts_name, OWN_DIR) == 0 || text_after(entry->fts_name, SCRATCH_PREFIX)) {
+            fts_set(walk, entry, FTS_SKIP);
+        } else if (entry->fts_info == FTS_F || entry->fts_info == FTS_D) {
+            const struct timespec *written = &entry->fts_statp->st_mtim;
+            digest += digest_of(entry->fts_statp);
+            recent |= entry->fts_info == FTS_F &&
+                      written->tv_sec * 1000 + written->tv_nsec / 1000000 >= watcher->since_wall_ms;
+        }
+    }
+    fts_close(walk);
+
+    bool wrote = watcher->has_looked ? digest != watcher->digest : recent;
+    watcher->has_looked = true;
+    watcher->digest = digest;
+    return wrote;
+}
+
+/* Metadata does not say who wrote. So each task leaves its name in its directories, to learn whether it is alone. */
+static void watcher_sign(const struct watcher *watcher, const char *task)
+{
+    for (size_t i = 0; i < watcher->paths->count; i++) {
+        auto_free char *names = mem_format("%s/" NAMES_DIR, watcher->paths->items[i]);
+        auto_free char *own = mem_format("%s/%s", names, task);
+        struct err unsigned_counts_as_shared;
+        if (fs_make_dirs(names, (uid_t)-1, (gid_t)-1, &unsigned_counts_as_shared) == 0)
+            fd_close(&(int){open(own, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)});
+    }
+}
+
+static size_t count_names(const char *directory)
+{
+    auto_free char *path = mem_format("%s/" NAMES_DIR, directory);
+    DIR *listing = opendir(path);
+    size_t count = 0;
+    if (!listing)
+        return 0;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        count += *entry->d_name != '.';
+    closedir(listing);
+    return count;
+}
+
+static bool watcher_signed_alone(const struct watcher *watcher)
+{
+    for (size_t i = 0; i < watcher->paths->count; i++)
+        if (count_names(watcher->paths->items[i]) != 1)
+            return false;
+    return true;
+}
+
+/* The directories may be shared, and then show other tasks' writes. */
+static void list_paths(const struct supervisor *sup, struct strlist *own, struct strlist *directories)
+{
+    const struct options *options = sup->options;
+    bool for_hang = sup->watch.what == WATCH_HANG;
+
+    if (options->lifecycle.has_dir && !(for_hang && options->hang_watch.count))
+        strlist_add(directories, options->checkpoint_dir);
+    if (for_hang && !options->hang_watch.count && options->output_dir && *options->output_dir == '/')
+        strlist_add(directories, options->output_dir);
+    for (size_t i = 0; for_hang && i < options->hang_watch.count; i++)
+        strlist_add(own, options->hang_watch.items[i]);
+    if (for_hang && sup->watch.heartbeat_file)
+        strlist_add(own, sup->watch.heartbeat_file);
+}
+
+static int helper_main(struct helper *helper, struct channel *supervisor)
+{
+    const struct supervisor *sup = helper->context;
+    auto_strlist struct strlist own_paths = {0}, directory_paths = {0};
+    list_paths(sup, &own_paths, &directory_paths);
+
+    int64_t since_ms = sup->watch.since_wall_ms - FILE_CLOCK_LAG_MS;
+    struct watcher own = {.paths = &own_paths, .since_wall_ms = since_ms};
+    struct watcher directories = {.paths = &directory_paths, .since_wall_ms = since_ms};
+    /* Another task than the leader is judged from the first write that we report, so that one must be its own. */
+    bool judged = sup->watch.what != WATCH_HANG || sup->life.leader;
+    if (sup->watch.what == WATCH_HANG && sup->life.attempt.gang)
+        watcher_sign(&directories, sup->peers.name.text);
+
+    /* The pause comes first, by which time the tasks that share a directory have all signed it. */
+    while (!supervisor->closed) {
+        clock_sleep_ms(sup->watch.what == WATCH_HANG ? hang_poll_ms(&sup->options->lifecycle) : SAVE_POLL_MS);
+        bool wrote = watcher_saw_writes(&own);
+        if ((judged || wrote || watcher_signed_alone(&directories)) && watcher_saw_writes(&directories))
+            wrote = true;
+        judged |= wrote;
+        if (wrote)
+            channel_send_wait(supervisor, WATCH_NOTE_WROTE, NULL);
+    }
+    return 0;
+}
+
+static bool on_message(struct helper *helper, struct message *message)
+{
+    struct supervisor *sup = helper->context;
+    journal_progress(&sup->journal, clock_now_ms());
+    supervisor_post(sup, (struct event){.kind = EVENT_WROTE});
+    return message->type == WATCH_NOTE_WROTE;
+}
+
+/* With no watcher, a healthy trainer would soon count as hung. */
+static void on_lost(struct helper *helper, const char *how)
+{
+    log_warn("the watch helper %s", how);
+    helper->restarts = true;
+}
+
+const struct helper_kind watch_helper = {
+    .name = "watch", .main = helper_main, .on_message = on_message, .on_lost = on_lost};
+
+void watch_set(struct supervisor *sup, enum watch what)
+{
+    helper_stop(&sup->watch.helper);
+    sup->watch.helper.restarts = false;
+    sup->watch.what = what;
+    if (what == WATCH_OFF)
+        return;
+    sup->watch.since_wall_ms = what == WATCH_HANG ? sup->started_wall_ms : clock_wall_ms();
+    helper_start(&sup->init, &sup->watch.helper);
+}

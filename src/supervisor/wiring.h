@@ -1,0 +1,173 @@
+/*
+ * What PID 1 knows, and its end of each helper. loop.c steps the lifecycle and hands its actions to the helpers' files.
+ * Those change only their own part of the supervisor and the journal, and answer by posting events. No event is handled
+ * inside a post, so nothing that they call comes back to them.
+ */
+#pragma once
+
+#include <assert.h>
+
+#include "journal.h"
+#include "lifecycle/lifecycle.h"
+#include "tfsup/base/clock.h"
+#include "tfsup/base/exit.h"
+#include "tfsup/gang.h"
+#include "tfsup/supervisor.h"
+
+struct peers_end {
+    struct helper helper;
+    char *token;
+    struct placement placement;
+    struct phrase name; /* this and the index outlast a placement; empty while the task has never had one */
+    uint32_t index;
+    struct buf list;           /* on the leader: peer_status records */
+    _Atomic int64_t *contacts; /* see gang_shell_config */
+    bool has_verdict;
+};
+
+struct store_end {
+    struct helper helper;
+    bool open; /* `request` has no answer yet */
+    struct store_request request;
+    unsigned tries;
+    bool commits_live;
+    struct generation generation; /* the last that was restored or committed */
+    char error[1024], held[256];
+};
+
+struct watch_end {
+    struct helper helper;
+    enum watch what;
+    int64_t since_wall_ms;
+    char *heartbeat_file;
+};
+
+struct code_end {
+    struct helper helper;
+    bool wanted;
+    struct strlist places; /* the code is in the first of these that could be made; empty with no code */
+    uint64_t stamp;        /* a file there that changed later is the job's own */
+    char *workdir;         /* absolute; NULL where the trainer keeps ours */
+};
+
+struct sidecar {
+    struct helper keeper;
+    bool wanted, stopping;
+    pid_t group; /* of the command, while it runs */
+};
+
+enum { SIDECAR_OWN, SIDECAR_TENSORBOARD, SIDECAR_COUNT };
+
+struct supervisor {
+    const struct options *options;
+    struct sandbox *sandbox;
+    struct init init;
+    struct trainer trainer;
+    struct lifecycle life;
+    struct event queue[8];
+    size_t queued;
+    int exit_code; /* -1 until it is known */
+
+    struct journal journal;
+    int64_t began_wall_ms, started_wall_ms; /* this run, and its last trainer */
+    bool summarized;
+
+    struct peers_end peers;
+    struct store_end store;
+    struct watch_end watch;
+    struct code_end code;
+    struct helper health, preempt, gpu;
+    struct sidecar sidecars[SIDECAR_COUNT];
+    bool sidecars_awaited; /* the lifecycle is yet to hear that they are gone */
+    bool preempt_was_lost;
+    char *gpus_granted; /* by the last check that passed; else NULL */
+};
+
+/* The lifecycle gets the event once the current step, or the current helper's message, is done. */
+static inline void supervisor_post(struct supervisor *sup, struct event event)
+{
+    assert(sup->queued < COUNT_OF(sup->queue));
+    sup->queue[sup->queued++] = event;
+}
+
+static inline const char *supervisor_task_name(const struct supervisor *sup)
+{
+    return *sup->peers.name.text ? sup->peers.name.text : "this task";
+}
+
+/* For one start of the trainer or a sidecar. */
+static inline void supervisor_variables(const struct supervisor *sup, struct launch *launch)
+{
+    launch_variables(sup->options, &sup->peers.placement, lifecycle_attempt(&sup->life), launch);
+    if (sup->gpus_granted)
+        env_set(&launch->added, "CUDA_VISIBLE_DEVICES", sup->gpus_granted);
+}
+
+/* checks.c: child_run, which this task's stop signals end. */
+int supervisor_in_child(const struct options *options, const char *what, int (*work)(const void *context),
+                        const void *context);
+
+/* set_up.c. Ends with the privileges dropped. Returns 0 or an exit code. */
+int set_up(struct supervisor *sup);
+
+/* A note of the helper's, beside the gang's. */
+enum { PEERS_NOTE_PLACED = GANG_NOTE_OWN };
+void peers_encode_placed(bool gang, const struct placement *placement, struct buf *out);
+/* But for the incarnation. */
+struct gang_config peers_gang_config(const struct options *options);
+void peers_init(struct supervisor *sup);
+void peers_done(struct peers_end *peers);
+void peers_report(struct supervisor *sup, const struct report *report);
+/* `status` then points into `records`. */
+void peers_describe(const struct peers_end *peers, struct task_status *status, struct buf *records);
+
+extern const struct helper_kind store_helper;
+void store_ask(struct supervisor *sup, const struct store_request *request);
+void store_cancel(struct supervisor *sup);
+/* Once the trainer has started: has the leader commit while it runs, until the next request. */
+void store_begin_live_commits(struct supervisor *sup);
+void store_tell_stopping(struct supervisor *sup);
+/* Once the lifecycle has ended. */
+void store_check_leftovers(const struct supervisor *sup);
+
+enum { WATCH_NOTE_WROTE };
+extern const struct helper_kind watch_helper;
+void watch_set(struct supervisor *sup, enum watch what);
+
+/* Each with a text: the trainer's CUDA_VISIBLE_DEVICES, or what is wrong. */
+enum { GPU_NOTE_GRANT, GPU_NOTE_FAULT };
+extern const struct helper_kind gpu_helper;
+void gpu_begin_check(struct supervisor *sup);
+/* The trainer's CUDA_VISIBLE_DEVICES, or NULL. With --gpus it is final once the check has passed. */
+const char *gpu_visible(const struct supervisor *sup);
+
+/* The time that is left (u32), and the notice's name. */
+enum { PREEMPT_NOTE_NOTICE };
+extern const struct helper_kind preempt_helper;
+
+extern const struct helper_kind health_helper;
+
+extern const struct helper_kind code_helper;
+/* Once the lifecycle and the sidecars have ended. */
+void code_clean_up(struct supervisor *sup);
+
+void sidecars_init(struct supervisor *sup);
+bool sidecars_due(const struct supervisor *sup);
+void sidecars_start(struct supervisor *sup);
+/* SIGTERM now, SIGKILL after `patience_ms`. EVENT_SIDECARS_GONE follows within two seconds of that. */
+void sidecars_stop(struct supervisor *sup, int64_t patience_ms);
+/* Once the lifecycle has ended. */
+void sidecars_await(struct supervisor *sup);
+
+/* A plain run logs none, unless it has restarted. */
+bool summary_is_always_logged(const struct options *options);
+/* Only the first call counts. */
+void summary_write(struct supervisor *sup, int code);
+
+/* loop.c */
+void supervisor_init(struct supervisor *sup, const struct options *options);
+void supervisor_done(struct supervisor *sup);
+/* After the set-up and init_open. */
+void supervisor_begin(struct supervisor *sup);
+/* Waits once, and serves what has come. To be called until there is an exit code. */
+void supervisor_turn(struct supervisor *sup);

@@ -1,0 +1,12 @@
+/* What the trainer's files call in each other. */
+#pragma once
+
+#include "tfsup/trainer.h"
+
+/* The value of --export, as a set of enum export. */
+int launch_exports(const struct options *options, unsigned *exports, struct err *err);
+/* Fails if that role has no command. */
+int launch_check_role(const struct options *options, enum role role, struct err *err);
+
+/* In a new child. `terminal` may be -1. A sidecar has a `title`, and its failure is only a warning. */
+_Noreturn void exec_command(const struct exec *exec, int terminal, const char *title);

@@ -1,0 +1,191 @@
+/* Starts the trainer, and signals its processes. */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "oom.h"
+#include "parts.h"
+#include "tfsup/base/exit.h"
+#include "tfsup/base/signal_name.h"
+
+/* A terminal is only ours to give while we are its foreground. */
+static int foreground_terminal(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        pid_t foreground = tcgetpgrp(fd);
+        if (foreground >= 0)
+            return foreground == getpgrp() ? fd : -1;
+    }
+    return -1;
+}
+
+/* The raw call, because libc refuses the two signals that it keeps for itself, and those can be inherited too. */
+static void reset_signals(void)
+{
+    static const unsigned long default_action[4];
+    for (int signal = 1; signal < SIGNAL_LIMIT; signal++)
+        syscall(SYS_rt_sigaction, signal, default_action, NULL, (SIGNAL_LIMIT - 1) / 8);
+    init_unblock_signals();
+}
+
+static int explain_exec_failure(const char *command, struct err *err)
+{
+    int cause = errno;
+    err_sys(err, "cannot run %s", command);
+    if (cause == ENOENT && strchr(command, '/') && access(command, F_OK) == 0)
+        err_hint(err, "the file exists, so its interpreter is missing; check the #! line, also for Windows line ends");
+    else if (cause == ENOENT && strchr(command, ' '))
+        err_hint(err, "tfsup adds no shell: pass each word as its own argument, or use sh -c");
+    else if (cause == ENOENT)
+        err_hint(err, "check the name and PATH");
+    else if (cause == EACCES)
+        err_hint(err, "the trainer's user needs permission to execute it");
+    return cause == ENOENT || cause == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+/* Returns only on failure, with the exit code. Entering a directory and choosing HOME can hang, so they happen here. */
+static int execute(const struct exec *exec, int terminal, struct err *err)
+{
+    setpgid(0, 0);
+    if (terminal >= 0)
+        tcsetpgrp(terminal, getpid()); /* SIGTTOU is still blocked */
+    if (exec->workdir && chdir(exec->workdir) < 0) {
+        err_sys(err, "enter the working directory %s", exec->workdir);
+        return EXIT_SETUP;
+    }
+    if (exec->workdir)
+        env_set(exec->env, "PWD", exec->workdir);
+    sandbox_environment(exec->sandbox, exec->env);
+    if (sandbox_confine(exec->sandbox, err) < 0)
+        return EXIT_SETUP;
+    reset_signals();
+    execvpe(exec->argv[0], exec->argv, exec->env->items);
+    return explain_exec_failure(exec->argv[0], err);
+}
+
+void exec_command(const struct exec *exec, int terminal, const char *title)
+{
+    struct err err;
+    int code = execute(exec, terminal, &err);
+    init_block_signals();
+    if (title)
+        err_wrap(&err, "%s", title);
+    log_err(title ? LOG_LEVEL_WARN : LOG_LEVEL_ERROR, &err);
+    process_exit(code);
+}
+
+/* Not vfork: exec can hang on a user's mount, and would take us with it. */
+int trainer_start(struct trainer *trainer, const struct exec *exec, bool signals_group, struct err *err)
+{
+    trainer->terminal = foreground_terminal();
+    pid_t pid = process_fork();
+    if (pid < 0)
+        return err_sys(err, "fork the trainer");
+    if (pid == 0)
+        exec_command(exec, trainer->terminal, NULL);
+    setpgid(pid, pid); /* on both sides, so that the group exists whichever runs first */
+    trainer->pid = trainer->family->group = pid;
+    trainer->awaited = true;
+    trainer->to_group = signals_group;
+    trainer->had_stop = false;
+    trainer->oom_kills = oom_kill_count();
+    return 0;
+}
+
+static void send_signal(pid_t target, int signal)
+{
+    if (kill(target, signal) < 0 && errno != ESRCH)
+        log_warn("cannot send %s to process %d: %s", signal_name(signal).text, target, strerror(errno));
+}
+
+void trainer_forward(const struct trainer *trainer, int signal)
+{
+    if (trainer->to_group && trainer->awaited)
+        send_signal(-trainer->family->group, signal);
+    /* The first process may have left its group, as a shell with job control does. */
+    if (trainer->pid && (!trainer->to_group || getpgid(trainer->pid) != trainer->family->group))
+        send_signal(trainer->pid, signal);
+}
+
+static bool had_oom_kill(const struct trainer *trainer)
+{
+    return trainer->oom_kills >= 0 && oom_kill_count() > trainer->oom_kills;
+}
+
+/* A stopped process acts on no signal until it is continued. Ctrl-Z stops the whole group. */
+void trainer_stop(struct trainer *trainer, int signal)
+{
+    trainer->had_stop = true;
+    trainer->oom_before_stop = had_oom_kill(trainer);
+    trainer_forward(trainer, signal);
+    if (kill(-trainer->family->group, SIGCONT) < 0 && trainer->pid)
+        kill(trainer->pid, SIGCONT);
+}
+
+static void sweep_one(void *context, pid_t pid, pid_t group)
+{
+    const struct trainer *trainer = context;
+    if (trainer->had_stop && trainer->to_group && group == trainer->family->group)
+        return;
+    send_signal(pid, SIGTERM);
+    kill(pid, SIGCONT);
+}
+
+void trainer_sweep(struct trainer *trainer)
+{
+    size_t left = family_visit(trainer->family, sweep_one, trainer);
+    if (left)
+        log_info("the command has exited; waiting for %zu more of its processes", left);
+}
+
+void trainer_kill(struct trainer *trainer)
+{
+    if (trainer->pid)
+        kill(-trainer->family->group, SIGKILL); /* at once, and safe while the group's first id cannot be reused */
+    family_kill(trainer->family);
+}
+
+static void release(struct trainer *trainer)
+{
+    trainer->pid = 0;
+    trainer->awaited = false;
+    if (trainer->terminal >= 0)
+        tcsetpgrp(trainer->terminal, getpgrp());
+}
+
+static void abandon_one(void *context, pid_t pid, pid_t group)
+{
+    (void)group;
+    log_warn("process %d survived SIGKILL, and may be stuck in a driver or on a mount; going on without it", pid);
+    family_exclude(context, pid);
+}
+
+void trainer_abandon(struct trainer *trainer)
+{
+    family_visit(trainer->family, abandon_one, trainer->family);
+    release(trainer);
+}
+
+int trainer_reaped(struct trainer *trainer, int status, bool *oom)
+{
+    int code = process_exit_code(status);
+    trainer->pid = 0;
+    bool killed = code == EXIT_SIGNAL_BASE + SIGKILL && had_oom_kill(trainer);
+    *oom = killed && (!trainer->had_stop || trainer->oom_before_stop);
+    if (killed)
+        log_error("the kernel killed the trainer: out of memory");
+    else if (WIFSIGNALED(status) && !trainer->had_stop)
+        log_warn("the trainer died of %s", signal_name(WTERMSIG(status)).text);
+    return code;
+}
+
+bool trainer_just_gone(struct trainer *trainer)
+{
+    if (!trainer->awaited || trainer->pid || family_visit(trainer->family, NULL, NULL) > 0)
+        return false;
+    release(trainer);
+    return true;
+}

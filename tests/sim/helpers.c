@@ -1,0 +1,82 @@
+/* The small helpers' processes. */
+#include "sim.h"
+
+enum { GPU_CHECK_MS = 500, SAVE_POLL_MS = 300 };
+
+static void answer_gpu_check(struct node *node, struct happening *what)
+{
+    const struct plan *plan = &node->sim->plan;
+    auto_buf struct buf body = {0};
+    node->gpus_fit =
+        !plan->gpu_breaks_ms || node->position != plan->gpu_task || node->sim->now_ms < plan->gpu_breaks_ms;
+    sim_trace(node, "finds its GPU %s", node->gpus_fit ? "fit" : "broken");
+    wire_put_text(&body, node->gpus_fit ? "0" : "it is broken");
+    channel_send(&what->process->channel, node->gpus_fit ? GPU_NOTE_GRANT : GPU_NOTE_FAULT, &body);
+    kernel_end_process(what->process, 0);
+}
+
+static void check_gpus(struct process *process)
+{
+    sim_after_in(process, sim_jitter(process->node->sim, GPU_CHECK_MS), answer_gpu_check);
+}
+
+const struct model gpu_model = {"gpu", .begin = check_gpus};
+
+static void look_for_writes(struct node *node, struct happening *what)
+{
+    enum watch watch = node->supervisor.watch.what;
+    sim_after_in(what->process, watch == WATCH_HANG ? node->sim->plan.hang_timeout_ms / 3 : SAVE_POLL_MS,
+                 look_for_writes);
+    if (program_writes(node, watch))
+        channel_send(&what->process->channel, WATCH_NOTE_WROTE, NULL);
+}
+
+static void begin_watching(struct process *process)
+{
+    sim_after_in(process, 0, look_for_writes);
+}
+
+const struct model watch_model = {"watch", .begin = begin_watching};
+
+static void pass_notice_on(struct process *process)
+{
+    auto_buf struct buf body = {0};
+    if (!process->node->has_notice)
+        return;
+    wire_put_u32(&body, process->node->notice_ms);
+    wire_put_text(&body, "a notice");
+    channel_send(&process->channel, PREEMPT_NOTE_NOTICE, &body);
+    kernel_end_process(process, 0);
+}
+
+/* A machine gets one at most. */
+void preempt_give_notice(struct node *node, uint32_t notice_ms)
+{
+    struct process *process = kernel_find(node, &preempt_model);
+    if (node->has_notice)
+        return;
+    node->has_notice = true;
+    node->notice_ms = notice_ms;
+    if (process)
+        pass_notice_on(process);
+}
+
+static void on_notice_heard(struct node *node)
+{
+    check_stop_request(node, node->notice_ms);
+}
+
+const struct model preempt_model = {"preempt", .begin = pass_notice_on, .on_heard = on_notice_heard};
+
+static void end_sidecar(struct node *node, struct happening *what)
+{
+    sim_trace(node, "sidecar ends");
+    kernel_end_process(what->process, 0);
+}
+
+static void stop_sidecar(struct process *process, struct message *message)
+{
+    sim_after_in(process, sim_jitter(process->node->sim, wire_u32(&message->body)), end_sidecar);
+}
+
+const struct model sidecar_model = {"sidecar", .on_message = stop_sidecar};
