@@ -311,7 +311,7 @@ const struct timeline rule_timelines[] = {
      "never evaluator-0' trainer starts\n",
      "0 0 0"},
     {"a lone task's store helper that answers and dies is replaced once",
-     {.workers = 1, .has_store = true, .generations = 1, .faults = {{500, FAULT_STORE_HELPER}}},
+     {.workers = 1, .has_store = true, .generations = 1, .faults = {{500, FAULT_STORE_HELPER, .task = 0}}},
      "1s worker-0 trainer starts\n"
      "1s worker-0 logs: the store helper died of SIGSEGV; another takes over\n"
      "62s worker-0 commits generation 2\n",
