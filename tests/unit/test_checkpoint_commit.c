@@ -183,14 +183,14 @@ TEST(a_higher_format_is_refused_and_never_pruned)
         put("a/step", kept(mem_format("%d", i)));
         assert_int_equal(commit(a), i);
         if (i == 2)
-            put("store/commits/0000000001.json", "{\"format\": 2}");
+            put("store/commits/0000000001.json", "{\"format\": 3}");
     }
     assert_int_equal(count("store/commits/0000000001.json") + count("store/data/0000000001-*/step"), 2);
 
-    put("store/commits/0000000006.json", "{\"format\": 2}");
+    put("store/commits/0000000006.json", "{\"format\": 3}");
     put("a/step", "6");
-    FAILS(checkpoint_commit(a, &got, &err), ERR_OTHER, "format 2");
-    FAILS(checkpoint_resume(task("b"), false, &got, &err), ERR_OTHER, "format 2");
+    FAILS(checkpoint_commit(a, &got, &err), ERR_OTHER, "format 3");
+    FAILS(checkpoint_resume(task("b"), false, &got, &err), ERR_OTHER, "format 3");
 }
 
 TEST(many_files_need_few_descriptors)

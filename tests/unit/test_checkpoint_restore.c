@@ -200,7 +200,8 @@ TEST(bad_manifests_are_damage)
         {"\"crc32c\":\"", "\"crc32c\":\"0"},
         {"\"mode\"", "\"m\""},
         {"\"generation\":1", "\"generation\":2"},
-        {"\"format\":1", "\"format\":0"},
+        {"\"format\":2", "\"format\":0"},
+        {"\"epoch\":", "\"era\":"},
         {"\"writer\":\"", "\"writer\":\"/"},
         {"Z\"", "\""},
         {"\"files\":[", "\"files\":[7,"},
@@ -215,7 +216,7 @@ TEST(bad_manifests_are_damage)
         if (checkpoint_find(a, 1, &got, &err) == 0 || err.kind != ERR_DAMAGED)
             fail_msg("%s was not taken as damage", edits[i][1]);
     }
-    put_edited(good, "\"format\":1", "\"added\":[1],\"format\":1");
+    put_edited(good, "\"format\":2", "\"added\":[1],\"format\":2");
     OK(checkpoint_find(a, 1, &got, &err));
 
     auto_buf struct buf many = {0};

@@ -1,4 +1,4 @@
-/* Stored format 1: a generation's manifest, and the keys of a store. No I/O. */
+/* The stored format: a generation's manifest, and the keys of a store. No I/O. */
 #pragma once
 
 #include "../directory/tree.h"
@@ -19,6 +19,7 @@ struct manifest_file {
 /* All zeroes is an empty one. */
 struct manifest {
     struct generation generation;
+    uint64_t epoch;              /* 0 in format 1 */
     struct manifest_file *files; /* sorted by path */
     size_t count;
     bool too_new; /* manifest_parse refused its format */

@@ -10,7 +10,7 @@
 #include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
 
-#define FORMAT 1
+#define FORMAT 2
 #define WHOLE_NUMBER_MAX 9007199254740992.0 /* the last that a double holds exactly */
 #define SECONDS_MAX 9223372036.0            /* the last whose nanoseconds fit in 64 bits */
 /* Room for every file to gain a few members. Each value costs cJSON about 100 bytes. */
@@ -39,8 +39,10 @@ int manifest_print(const struct manifest *manifest, struct buf *out, struct err 
     const struct generation *generation = &manifest->generation;
     if (manifest->count > LIMIT_CHECKPOINT_FILES)
         return too_many_files(err);
-    buf_format(out, "{\"format\":%d,\"generation\":%" PRIu64 ",\"writer\":\"%s\",\"created\":\"%s\",\"files\":[",
-               FORMAT, generation->number, generation->writer, clock_wall_phrase(generation->created_ms).text);
+    buf_format(out, "{\"format\":%d,\"epoch\":%" PRIu64 ",\"generation\":%" PRIu64, FORMAT, manifest->epoch,
+               generation->number);
+    buf_format(out, ",\"writer\":\"%s\",\"created\":\"%s\",\"files\":[", generation->writer,
+               clock_wall_phrase(generation->created_ms).text);
     for (size_t i = 0; i < manifest->count; i++) {
         const struct manifest_file *file = &manifest->files[i];
         buf_add_text(out, i ? ",\n{\"path\":" : "\n{\"path\":");
@@ -159,11 +161,13 @@ int manifest_parse(const struct buf *text, uint64_t number, struct manifest *man
     double format = number_member(json, "format", INFINITY);
     if (format > FORMAT) {
         manifest->too_new = true;
-        err_set(err, "it has format %g, and this tfsup reads format %d", format, FORMAT);
+        err_set(err, "it has format %g, and this tfsup reads up to format %d", format, FORMAT);
         return err_hint(err, "use a tfsup as new as the one that wrote this store");
     }
-    if (format != FORMAT)
+    if (format != 1 && format != FORMAT)
         return err_of_kind(err, ERR_DAMAGED, "it names no format");
+    if (format > 1 && !whole_member(json, "epoch", &manifest->epoch))
+        return err_of_kind(err, ERR_DAMAGED, "it has a bad epoch");
 
     struct generation *generation = &manifest->generation;
     const char *writer = json_text(json, "writer");

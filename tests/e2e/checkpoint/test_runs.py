@@ -103,7 +103,7 @@ def test_the_stored_format(tfsup, folder):
     assert folder.keys() == ["commits/0000000001.json", key]
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", manifest.pop("created"))
     file = {"path": "digits", "size": 9, "mode": "0640", "mtime": 1700000000.25, "crc32c": "e3069283", "key": key}
-    assert manifest == {"format": 1, "generation": 1, "files": [file]}
+    assert manifest == {"format": 2, "epoch": 0, "generation": 1, "files": [file]}
 
 
 def test_a_store_from_the_first_release_restores(tfsup, store, workdir):
@@ -196,8 +196,8 @@ def test_a_store_that_cannot_be_read_never_starts_the_trainer(tfsup, folder, req
     if fault == "file":
         folder.write("commits", b"")
     elif fault == "newer format":
-        cause = "format 2"
-        folder.write("commits/0000000001.json", b'{"format": 2}')
+        cause = "format 3"
+        folder.write("commits/0000000001.json", b'{"format": 3}')
     elif fault == "huge manifest":
         cause = "limit of 64.0 MiB"
         folder.write("commits/0000000001.json", b"")
