@@ -20,7 +20,8 @@ char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((retur
  *
  *     *ARRAY_ADD(list->items, list->count) = item;
  */
-#define ARRAY_ADD(items, count) ((items) = mem_grow((items), (count), sizeof((items)[0])), &(items)[(count)++])
+#define ARRAY_ADD(items, count)                                                                                        \
+    ((items) = mem_grow((items), (count), sizeof(__typeof__(*(items)))), &(items)[(count)++])
 /* Makes room for the element at index `count`, and zeroes it. */
 void *mem_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 
