@@ -27,6 +27,7 @@ struct checkpoint_config {
     const char *restore_from;      /* URL[#N]: the starting point, for a job that has nothing to go on from */
     int64_t quiet_ms;              /* how long a file must rest before a live commit takes it (1 s) */
     int64_t log_interval_ms;       /* least time between live commits for logs alone (5 min) */
+    int64_t grace_ms;              /* how long after its stop an earlier leader may take to commit (no time) */
     int64_t patience_ms;           /* how long the store may make no progress (60 s) */
     /*
      * What an earlier checkpoint of this task last restored or committed. The directory's own note of that counts
@@ -74,17 +75,20 @@ int checkpoint_resume(struct checkpoint *checkpoint, bool leader, struct generat
 int checkpoint_pull(struct checkpoint *checkpoint, uint64_t number, struct err *err);
 
 /*
- * Says when the trainer was told to stop or ended, whichever came first, by the wall clock. Commits then go above
- * another writer's generation only if that was made earlier. Without this call, live commits do and the last one does
- * not. A leader's choose or resume starts a new attempt and forgets it.
+ * The epoch that this leader has claimed, at its first choose or resume; 0 before that. A checkpoint that takes over
+ * from an earlier one of the same task is given its epoch, and one whose task has stopped leading is given 0.
  */
-void checkpoint_set_stopping_since(struct checkpoint *checkpoint, int64_t wall_ms);
+uint64_t checkpoint_epoch(const struct checkpoint *checkpoint);
+void checkpoint_set_epoch(struct checkpoint *checkpoint, uint64_t epoch);
+/* Tells that epoch's successor that a last commit is to come, or no longer is. It touches no directory. */
+int checkpoint_set_stopping(struct checkpoint *checkpoint, bool stopping, struct err *err);
+
 /* Before checkpoint_commit. A trainer that died of a signal may have left half a save, and one that exited has not. */
 void checkpoint_set_trainer_killed(struct checkpoint *checkpoint, bool killed);
 
 /*
  * Commits the directory once its trainer has ended. `made` has number 0 if the directory is empty, gone or unchanged.
- * ERR_CHANGED: a checkpoint file is torn, and the last generation stands. ERR_CONFLICT: another job writes here.
+ * ERR_CHANGED: a checkpoint file is torn, and the last generation stands. ERR_CONFLICT: a later writer has committed.
  * If a torn file is new, or some files cannot be read, the rest is committed: `made` is set, and the call fails. Every
  * commit prunes.
  */
@@ -92,7 +96,7 @@ int checkpoint_commit(struct checkpoint *checkpoint, struct generation *made, st
 
 /*
  * Commits while the trainer runs. It waits up to about `quiet_ms` for a save to end; after that a torn or busy state is
- * no error, and `made` has number 0. It commits above another writer once in an attempt; ERR_CONFLICT the next time.
+ * no error, and `made` has number 0.
  * Its process may be killed at any moment: a new checkpoint on the directory goes on from there.
  */
 int checkpoint_commit_live(struct checkpoint *checkpoint, struct generation *made, struct err *err);
@@ -100,7 +104,7 @@ int checkpoint_commit_live(struct checkpoint *checkpoint, struct generation *mad
 /* Why the last live commit left work uncommitted; empty if it did not. */
 const char *checkpoint_held(const struct checkpoint *checkpoint);
 
-/* Like checkpoint_commit, for a person's command: it goes above the newest generation, whoever wrote that. */
+/* Like checkpoint_commit, for a person's command: it claims an epoch, and so goes above whoever wrote the newest. */
 int checkpoint_push(struct checkpoint *checkpoint, struct generation *made, struct err *err);
 
 struct generation_summary {

@@ -152,9 +152,19 @@ void checkpoint_set_trainer_killed(struct checkpoint *checkpoint, bool killed)
     checkpoint->committer.trainer_killed = killed;
 }
 
-void checkpoint_set_stopping_since(struct checkpoint *checkpoint, int64_t wall_ms)
+uint64_t checkpoint_epoch(const struct checkpoint *checkpoint)
 {
-    checkpoint->committer.stopping_since_ms = wall_ms;
+    return checkpoint->lineage.epoch;
+}
+
+void checkpoint_set_epoch(struct checkpoint *checkpoint, uint64_t epoch)
+{
+    checkpoint->lineage.epoch = epoch;
+}
+
+int checkpoint_set_stopping(struct checkpoint *checkpoint, bool stopping, struct err *err)
+{
+    return epoch_set_stopping(checkpoint->lineage.store, checkpoint->lineage.epoch, stopping, err);
 }
 
 int checkpoint_commit(struct checkpoint *checkpoint, struct generation *made, struct err *err)
@@ -174,6 +184,7 @@ int checkpoint_commit_live(struct checkpoint *checkpoint, struct generation *mad
 
 int checkpoint_push(struct checkpoint *checkpoint, struct generation *made, struct err *err)
 {
+    checkpoint->lineage.epoch = 0;
     return commit(checkpoint, COMMIT_BY_HAND, made, err);
 }
 

@@ -89,10 +89,22 @@ static int enter_as_leader(struct checkpoint *checkpoint, struct workspace *work
     return err_hint(err, "to run a command beside that job, use --init-only; another job needs a directory of its own");
 }
 
+/* A leader keeps its epoch from one attempt to the next, and one that was replaced claims no other. */
+static int take_epoch(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
+{
+    struct lineage *lineage = &checkpoint->lineage;
+    enum descent descent;
+    uint64_t highest;
+    if (lineage_find(lineage, workspace, &descent, &highest, err) < 0)
+        return -1;
+    return lineage->epoch ? lineage_check_epoch(lineage, highest, err)
+                          : epoch_claim(lineage->store, lineage->newest_epoch, highest, checkpoint->config.grace_ms,
+                                        &checkpoint->progress, &lineage->epoch, err);
+}
+
 static int start_attempt(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
 {
     uint64_t highest;
-    checkpoint->committer.stopping_since_ms = 0;
     if (enter_as_leader(checkpoint, workspace, err) < 0 ||
         history_highest(checkpoint->lineage.store, &highest, err) < 0 ||
         lineage_check_reached(&checkpoint->lineage, highest, err) < 0 ||
@@ -100,9 +112,8 @@ static int start_attempt(struct checkpoint *checkpoint, struct workspace *worksp
         return -1;
     if (!highest)
         survey_other_files(checkpoint->lineage.store);
-    if (commit_leftovers(checkpoint, workspace, err) < 0)
+    if (take_epoch(checkpoint, workspace, err) < 0 || commit_leftovers(checkpoint, workspace, err) < 0)
         return -1;
-    checkpoint->lineage.state.overtook = false;
     return highest || checkpoint->lineage.reached ? 0 : survey_keep_orphans(&checkpoint->lineage, err);
 }
 

@@ -30,6 +30,7 @@ void supervisor_init(struct supervisor *sup, const struct options *options)
     init_add_helper(&sup->init, &sup->code.helper, &code_helper, sup);
     init_add_helper(&sup->init, &sup->preempt, &preempt_helper, sup);
     init_add_helper(&sup->init, &sup->gpu, &gpu_helper, sup);
+    init_add_helper(&sup->init, &sup->note, &note_helper, sup);
     sidecars_init(sup);
 }
 
@@ -111,7 +112,6 @@ static void act(struct supervisor *sup, const struct action *action)
         break;
     case ACTION_STOP:
         trainer_stop(&sup->trainer, action->signal);
-        store_tell_stopping(sup);
         break;
     case ACTION_SWEEP:
         trainer_sweep(&sup->trainer);
@@ -170,6 +170,7 @@ static void handle_posted(struct supervisor *sup)
             note_new_stage(sup);
         for (size_t i = 0; i < todo.count; i++)
             act(sup, &todo.items[i]);
+        note_leave(sup);
     }
 }
 

@@ -162,6 +162,8 @@ static bool on_placed(struct supervisor *sup, struct wire *body)
         log_set_task(name.text);
         log_info("this is %s in a job of %u", name.text, place->count);
     }
+    if (place->count && !place->leads)
+        sup->store.epoch = 0; /* should it lead again, that is as a new leader */
     if (!gang)
         helper_stop(&peers->helper);
     supervisor_post(sup, (struct event){.kind = EVENT_PLACED, .placed = {place->role, place->leads, gang}});

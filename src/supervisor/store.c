@@ -10,18 +10,8 @@ enum { SILENCE_MS = 120000, MAX_TRIES = 3 };
 static int helper_main(struct helper *helper, struct channel *supervisor)
 {
     const struct supervisor *sup = helper->context;
-    return store_helper_serve(sup->options, &sup->store.generation, sup->store.commits_live, supervisor);
-}
-
-static void send_stopping(struct supervisor *sup)
-{
-    const struct shutdown *shutdown = &sup->life.shutdown;
-    const struct store_order order = {
-        .kind = STORE_ORDER_STOPPING,
-        .stopping = {.since_wall_ms = clock_wall_ms() - (clock_now_ms() - shutdown->since_ms),
-                     .trainer_killed = shutdown->code > EXIT_SIGNAL_BASE},
-    };
-    store_order_send(&sup->store.helper.channel, &order);
+    return store_helper_serve(sup->options, &sup->store.generation, sup->store.epoch, sup->store.commits_live,
+                              supervisor);
 }
 
 static bool is_last_commit(const struct supervisor *sup)
@@ -36,11 +26,15 @@ static void try_request(struct supervisor *sup)
     helper_start(&sup->init, &store->helper);
     if (store->tries != this_try || !store->open) /* it could not be started, and on_lost has seen to that */
         return;
-    if (is_last_commit(sup))
-        send_stopping(sup);
-    store_order_send(
-        &store->helper.channel,
-        &(struct store_order){.kind = STORE_ORDER_ASK, .ask = {store->request, sup->life.leader, sup->peers.name}});
+    const struct store_order order = {
+        .kind = STORE_ORDER_ASK,
+        .ask = {.request = store->request,
+                .leader = sup->life.leader,
+                .trainer_killed = sup->life.shutdown.code > EXIT_SIGNAL_BASE,
+                .task = sup->peers.name,
+                .epoch = store->epoch},
+    };
+    store_order_send(&store->helper.channel, &order);
     store->helper.deadline_ms = clock_now_ms() + SILENCE_MS;
 }
 
@@ -75,6 +69,7 @@ static void on_answer(struct supervisor *sup, const struct store_result *result)
 {
     struct store_end *store = &sup->store;
     store->open = false;
+    store->epoch = result->epoch;
     store->helper.deadline_ms = CLOCK_NEVER;
     if (!sup->options->checkpoint_url)
         helper_stop(&store->helper);
@@ -141,8 +136,8 @@ static void on_lost(struct helper *helper, const char *how)
 {
     struct supervisor *sup = helper->context;
     struct store_end *store = &sup->store;
-    struct store_result result = {.outcome = OUTCOME_FAILED,
-                                  .commit_failed = is_last_commit(sup) || store->commits_live};
+    struct store_result result = {
+        .outcome = OUTCOME_FAILED, .epoch = store->epoch, .commit_failed = is_last_commit(sup) || store->commits_live};
     err_set(&result.err, "the store helper %s", how);
 
     if (store->open && store->tries >= MAX_TRIES) {
@@ -190,14 +185,6 @@ void store_begin_live_commits(struct supervisor *sup)
     helper_start(&sup->init, &store->helper);
     store_order_send(&store->helper.channel, &(struct store_order){.kind = STORE_ORDER_COMMIT_LIVE});
     expect_live_commit(sup);
-}
-
-void store_tell_stopping(struct supervisor *sup)
-{
-    if (!sup->store.commits_live)
-        return;
-    helper_start(&sup->init, &sup->store.helper);
-    send_stopping(sup);
 }
 
 /* Only the leader's directory is committed. After a failure the log must end with its cause, so this is for a finished

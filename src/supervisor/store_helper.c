@@ -21,6 +21,9 @@ struct store_helper {
     struct checkpoint_config config;
     struct checkpoint *checkpoint; /* stays open, which tells tasks that share the directory that it is in use */
 
+    uint64_t epoch;
+    bool trainer_killed;
+
     struct progress progress;
     int64_t busy_at_ms, commit_at_ms, alive_at_ms;
     bool said_busy, live_failed;
@@ -33,15 +36,14 @@ void store_order_send(struct channel *channel, const struct store_order *order)
     if (order->kind == STORE_ORDER_ASK) {
         const struct store_request *request = &order->ask.request;
         wire_put_u8(&body, order->ask.leader);
+        wire_put_u8(&body, order->ask.trainer_killed);
+        wire_put_u64(&body, order->ask.epoch);
         wire_put_text(&body, order->ask.task.text);
         wire_put_u8(&body, (uint8_t)request->kind);
         if (request->kind == STORE_CHOOSE)
             wire_put_u64(&body, request->choose_below);
         if (request->kind == STORE_RESTORE)
             generation_encode(&request->restore, &body);
-    } else if (order->kind == STORE_ORDER_STOPPING) {
-        wire_put_u64(&body, (uint64_t)order->stopping.since_wall_ms);
-        wire_put_u8(&body, order->stopping.trainer_killed);
     }
     channel_send(channel, (uint8_t)order->kind, &body);
 }
@@ -53,15 +55,14 @@ struct store_order store_order_decode(struct message *message)
     if (order.kind == STORE_ORDER_ASK) {
         struct store_request *request = &order.ask.request;
         order.ask.leader = wire_u8(in);
+        order.ask.trainer_killed = wire_u8(in);
+        order.ask.epoch = wire_u64(in);
         text_copy(order.ask.task.text, sizeof order.ask.task.text, wire_text(in));
         request->kind = wire_u8(in);
         if (request->kind == STORE_CHOOSE)
             request->choose_below = wire_u64(in);
         if (request->kind == STORE_RESTORE)
             generation_decode(in, &request->restore);
-    } else if (order.kind == STORE_ORDER_STOPPING) {
-        order.stopping.since_wall_ms = (int64_t)wire_u64(in);
-        order.stopping.trainer_killed = wire_u8(in);
     }
     return order;
 }
@@ -72,6 +73,7 @@ void store_result_encode(const struct store_result *result, struct buf *out)
     generation_encode(&result->generation, out);
     wire_put_text(out, result->fingerprint.text);
     wire_put_err(out, &result->err);
+    wire_put_u64(out, result->epoch);
     wire_put_u8(out, result->commit_failed);
     wire_put_text(out, result->held);
 }
@@ -82,6 +84,7 @@ bool store_result_decode(struct wire *in, struct store_result *result)
     generation_decode(in, &result->generation);
     text_copy(result->fingerprint.text, sizeof result->fingerprint.text, wire_text(in));
     wire_err(in, &result->err);
+    result->epoch = wire_u64(in);
     result->commit_failed = wire_u8(in);
     text_copy(result->held, sizeof result->held, wire_text(in));
     return wire_finished(in);
@@ -151,7 +154,11 @@ static int open_checkpoint(struct store_helper *helper, struct err *err)
 {
     if (!helper->checkpoint)
         helper->checkpoint = checkpoint_open(&helper->config, err);
-    return helper->checkpoint ? 0 : -1;
+    if (!helper->checkpoint)
+        return -1;
+    checkpoint_set_epoch(helper->checkpoint, helper->epoch);
+    checkpoint_set_trainer_killed(helper->checkpoint, helper->trainer_killed);
+    return 0;
 }
 
 static int prepare(struct store_helper *helper, const struct store_request *request, bool leader,
@@ -229,16 +236,12 @@ static void obey(struct store_helper *helper, const struct store_order *order)
 {
     struct store_result result = {0};
     switch (order->kind) {
-    case STORE_ORDER_STOPPING:
-        if (open_checkpoint(helper, &result.err) == 0) { /* else the next commit tries again, and says why not */
-            checkpoint_set_stopping_since(helper->checkpoint, order->stopping.since_wall_ms);
-            checkpoint_set_trainer_killed(helper->checkpoint, order->stopping.trainer_killed);
-        }
-        break;
     case STORE_ORDER_COMMIT_LIVE:
         helper->commit_at_ms = clock_now_ms() + helper->options->commit_interval_ms;
         break;
     case STORE_ORDER_ASK:
+        helper->epoch = order->ask.epoch;
+        helper->trainer_killed = order->ask.trainer_killed;
         if (order->ask.request.kind == STORE_RESULTS) {
             store_results(helper, order->ask.leader, order->ask.task.text, &result);
         } else {
@@ -247,17 +250,19 @@ static void obey(struct store_helper *helper, const struct store_order *order)
                      "cannot restore the checkpoint", &result);
         }
         helper->commit_at_ms = CLOCK_NEVER;
+        result.epoch = helper->epoch = helper->checkpoint ? checkpoint_epoch(helper->checkpoint) : helper->epoch;
         send_result(helper, STORE_NOTE_ANSWER, &result);
         break;
     }
 }
 
-int store_helper_serve(const struct options *options, const struct generation *last, bool commits_live,
+int store_helper_serve(const struct options *options, const struct generation *last, uint64_t epoch, bool commits_live,
                        struct channel *supervisor)
 {
     struct store_helper helper = {
         .options = options,
         .supervisor = supervisor,
+        .epoch = epoch,
         .config = {.dir = options->checkpoint_dir,
                    .url = options->checkpoint_url,
                    .on_progress = on_progress,
@@ -266,6 +271,7 @@ int store_helper_serve(const struct options *options, const struct generation *l
                    .keep = (unsigned)options->checkpoint_keep,
                    .exclude = &options->checkpoint_exclude,
                    .restore_from = options->restore_from,
+                   .grace_ms = options->lifecycle.grace_ms,
                    .last = *last},
         .commit_at_ms = commits_live ? clock_now_ms() + options->commit_interval_ms : CLOCK_NEVER,
         .live_failed = commits_live,

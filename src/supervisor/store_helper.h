@@ -10,19 +10,13 @@ struct store_order {
     enum {
         STORE_ORDER_ASK,         /* it is answered, and ends the live commits */
         STORE_ORDER_COMMIT_LIVE, /* from now on, while the trainer runs */
-        STORE_ORDER_STOPPING,
     } kind;
-    union {
-        struct {
-            struct store_request request;
-            bool leader;
-            struct phrase task;
-        } ask;
-        struct {
-            int64_t since_wall_ms; /* the trainer was told to stop or ended. A later writer is its successor */
-            bool trainer_killed;
-        } stopping;
-    };
+    struct {
+        struct store_request request;
+        bool leader, trainer_killed;
+        struct phrase task;
+        uint64_t epoch; /* 0: this task has claimed none since it became the leader */
+    } ask;
 };
 
 void store_order_send(struct channel *channel, const struct store_order *order);
@@ -41,6 +35,7 @@ struct store_result {
     struct generation generation; /* that was chosen, restored or made */
     struct fingerprint fingerprint;
     struct err err; /* unless the outcome is good */
+    uint64_t epoch;
     bool commit_failed;
     char held[256]; /* see checkpoint_held */
 };
@@ -49,8 +44,9 @@ void store_result_encode(const struct store_result *result, struct buf *out);
 bool store_result_decode(struct wire *in, struct store_result *result);
 bool commit_report_decode(struct wire *in, struct commit_report *report);
 
-/* Serves until the channel closes. It takes over `last` and `commits_live` from an earlier helper of this task. */
-int store_helper_serve(const struct options *options, const struct generation *last, bool commits_live,
+/* Serves until the channel closes. It takes over `last`, `epoch` and `commits_live` from an earlier helper of this
+ * task. */
+int store_helper_serve(const struct options *options, const struct generation *last, uint64_t epoch, bool commits_live,
                        struct channel *supervisor);
 /*
  * For a task that does not lead, after the leader's last commit. It only warns, and gives a slow store two seconds.

@@ -32,6 +32,7 @@ struct store_end {
     unsigned tries;
     bool commits_live;
     struct generation generation; /* the last that was restored or committed */
+    uint64_t epoch;               /* 0 until this task has claimed one, and again once another leads */
     char error[1024], held[256];
 };
 
@@ -76,10 +77,10 @@ struct supervisor {
     struct store_end store;
     struct watch_end watch;
     struct code_end code;
-    struct helper health, preempt, gpu;
+    struct helper health, preempt, gpu, note;
     struct sidecar sidecars[SIDECAR_COUNT];
     bool sidecars_awaited; /* the lifecycle is yet to hear that they are gone */
-    bool preempt_was_lost;
+    bool preempt_was_lost, note_left;
     char *gpus_granted; /* by the last check that passed; else NULL */
 };
 
@@ -126,9 +127,14 @@ void store_ask(struct supervisor *sup, const struct store_request *request);
 void store_cancel(struct supervisor *sup);
 /* Once the trainer has started: has the leader commit while it runs, until the next request. */
 void store_begin_live_commits(struct supervisor *sup);
-void store_tell_stopping(struct supervisor *sup);
 /* Once the lifecycle has ended. */
 void store_check_leftovers(const struct supervisor *sup);
+
+extern const struct helper_kind note_helper;
+/* Does nothing unless this leader was told to stop, and has its last commit before it. */
+void note_leave(struct supervisor *sup);
+/* Once the lifecycle has ended. */
+void note_take_back(struct supervisor *sup);
 
 enum { WATCH_NOTE_WROTE };
 extern const struct helper_kind watch_helper;

@@ -80,3 +80,11 @@ static void stop_sidecar(struct process *process, struct message *message)
 }
 
 const struct model sidecar_model = {"sidecar", .on_message = stop_sidecar};
+
+static void leave_note(struct process *process)
+{
+    if (!process->node->told_to_stop || process->node->place.rank != 0)
+        sim_violate(process->node, "helpers-kept", "says that it is a leader that stops, and is none");
+}
+
+const struct model note_model = {"note", .begin = leave_note};

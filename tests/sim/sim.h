@@ -150,7 +150,7 @@ enum { MOST_LISTS = 64, LOOK_EVERY_MS = 1000 };
 struct sim {
     struct plan plan;
     struct options options;
-    uint64_t random, order, steps, newest_generation;
+    uint64_t random, order, steps, newest_generation, newest_epoch;
     int64_t now_ms;
     struct queue due, held;
     struct gang_actions todo;
@@ -212,7 +212,7 @@ void peers_step(struct node *node, const struct gang_event *event);
 void peers_look(struct node *node, struct happening *what);
 
 /* store.c and helpers.c */
-extern const struct model store_model, gpu_model, watch_model, preempt_model, sidecar_model;
+extern const struct model store_model, gpu_model, watch_model, preempt_model, sidecar_model, note_model;
 void preempt_give_notice(struct node *node, uint32_t notice_ms);
 
 /* network.c */

@@ -55,8 +55,10 @@ static void send_result(struct process *process, enum store_note note, struct st
 
 static void give_answer(struct node *node, struct happening *what)
 {
-    const struct store_request *request = (const struct store_request *)what->bytes.data;
-    struct store_result result = {0};
+    const struct store_order *order = (const struct store_order *)what->bytes.data;
+    const struct store_request *request = &order->ask.request;
+    bool claims = !order->ask.epoch && (request->kind == STORE_CHOOSE || request->kind == STORE_RESUME);
+    struct store_result result = {.epoch = claims ? ++node->sim->newest_epoch : order->ask.epoch};
 
     switch (request->kind) {
     case STORE_CHOOSE:
@@ -69,6 +71,8 @@ static void give_answer(struct node *node, struct happening *what)
         result.outcome = resume(node, &result);
         break;
     case STORE_RESULTS:
+        if (!result.epoch)
+            sim_violate(node, "commit-last", "commits with no epoch");
         result.outcome = commit(node);
         break;
     }
@@ -94,8 +98,6 @@ static void obey(struct process *process, struct message *message)
 {
     struct sim *sim = process->node->sim;
     struct store_order order = store_order_decode(message);
-    if (order.kind == STORE_ORDER_STOPPING)
-        return;
     process->era++;
     if (order.kind == STORE_ORDER_COMMIT_LIVE) {
         sim_after_in(process, sim_jitter(sim, LIVE_EVERY_MS), commit_live);
@@ -103,8 +105,7 @@ static void obey(struct process *process, struct message *message)
     }
     if (order.ask.request.kind == STORE_RESULTS)
         check_last_commit(process->node);
-    buf_add(&sim_after_in(process, sim_jitter(sim, REQUEST_MS), give_answer)->bytes, &order.ask.request,
-            sizeof order.ask.request);
+    buf_add(&sim_after_in(process, sim_jitter(sim, REQUEST_MS), give_answer)->bytes, &order, sizeof order);
 }
 
 /* It may take over from one that has died. */

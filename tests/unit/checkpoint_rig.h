@@ -151,6 +151,12 @@ static inline uint64_t commit(struct checkpoint *checkpoint)
     return got.number;
 }
 
+static inline uint64_t commit_step(struct checkpoint *checkpoint, const char *path, const char *step)
+{
+    put(path, step);
+    return commit(checkpoint);
+}
+
 static inline uint64_t commit_live(struct checkpoint *checkpoint)
 {
     OK(checkpoint_commit_live(checkpoint, &got, &err));

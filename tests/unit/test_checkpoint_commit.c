@@ -70,27 +70,6 @@ TEST(a_directory_that_was_deleted_and_refilled_is_no_conflict)
     assert_int_equal(commit(task_with("a", (struct checkpoint_config){.last = got})), 2);
 }
 
-TEST(a_running_leader_overtakes_once_and_an_exiting_one_never)
-{
-    struct checkpoint *a = task("a"), *b = task("b");
-    put("a/same", "s");
-    commit(a);
-    resume(b, true);
-    put("b/step", "b1");
-    assert_int_equal(commit(b), 2);
-    assert_int_equal(commit(a), 0);
-
-    put("a/step", "a1");
-    FAILS(checkpoint_commit(a, &got, &err), ERR_CONFLICT, "generation 2");
-    assert_int_equal(commit_live(a), 3);
-    assert_int_equal(count("store/data/0000000003-*/*"), 2);
-
-    OK(checkpoint_push(b, &got, &err));
-    assert_int_equal(got.number, 4);
-    put("a/step", "a2");
-    FAILS(checkpoint_commit_live(a, &got, &err), ERR_CONFLICT, "generation 4");
-}
-
 static void race_once(void *rival, uint64_t done, uint64_t total)
 {
     (void)done;
@@ -107,7 +86,7 @@ TEST(the_loser_of_a_race_leaves_the_winner_whole)
     assert_string_equal(content(only("store/data/*/step")), "b");
 }
 
-static void copy_memo_once(void *context, uint64_t done, uint64_t total)
+static void copy_local_state_once(void *context, uint64_t done, uint64_t total)
 {
     (void)context, (void)done;
     if (total && !count("old-state"))
@@ -117,7 +96,7 @@ static void copy_memo_once(void *context, uint64_t done, uint64_t total)
 TEST(a_commit_that_its_writer_never_heard_of_is_its_own)
 {
     put("a/step", "1");
-    commit(task_with("a", (struct checkpoint_config){.on_progress = copy_memo_once}));
+    commit(task_with("a", (struct checkpoint_config){.on_progress = copy_local_state_once}));
     assert_int_equal(rename("old-state", "a/.tfsup/state"), 0);
     put("a/step", "2");
     assert_int_equal(resume(task("a"), true), 2);
@@ -226,7 +205,6 @@ int main(void)
         RIG_TEST(new_bytes_with_the_old_size_and_time_are_sent),
         RIG_TEST(deletions_are_followed_unless_no_checkpoint_would_be_left),
         RIG_TEST(a_directory_that_was_deleted_and_refilled_is_no_conflict),
-        RIG_TEST(a_running_leader_overtakes_once_and_an_exiting_one_never),
         RIG_TEST(the_loser_of_a_race_leaves_the_winner_whole),
         RIG_TEST(a_commit_that_its_writer_never_heard_of_is_its_own),
         RIG_TEST(objects_that_the_store_lost_are_sent_again),

@@ -4,12 +4,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-static uint64_t commit_step(struct checkpoint *checkpoint, const char *path, const char *step)
-{
-    put(path, step);
-    return commit(checkpoint);
-}
-
 TEST(a_store_that_turns_empty_takes_no_commit)
 {
     struct checkpoint *a = task("a"), *b = task("b");
@@ -42,7 +36,7 @@ TEST(a_second_leader_keeps_out_of_the_directory)
     assert_contains(err.hint, "--init-only");
     assert_int_equal(count("store/commits/*"), 0);
 
-    OK(checkpoint_push(second, &got, &err));
+    assert_int_equal(commit(a), 1);
     assert_int_equal(commit_step(a, "a/step", "2"), 2);
     assert_int_equal(resume(second, true), 2);
 }
@@ -60,40 +54,7 @@ TEST(a_killed_leader_does_not_block_the_next)
     waitpid(child, &status, 0);
 }
 
-TEST(the_last_commit_overtakes_only_what_came_before_the_stop)
-{
-    struct checkpoint *b = task("b");
-    resume(b, true);
-    commit_step(task("a"), "a/step", "10");
-    int64_t appeared_ms = got.created_ms;
-
-    put("b/train.log", "logs alone");
-    checkpoint_set_stopping_since(b, appeared_ms + 1);
-    FAILS(checkpoint_commit(b, &got, &err), ERR_CONFLICT, "generation 1");
-    put("b/step", "9999");
-    checkpoint_set_stopping_since(b, appeared_ms - 1);
-    FAILS(checkpoint_commit_live(b, &got, &err), ERR_CONFLICT, "generation 1");
-    FAILS(checkpoint_commit(b, &got, &err), ERR_CONFLICT, "generation 1");
-    checkpoint_set_stopping_since(b, appeared_ms + 1);
-    assert_int_equal(commit(b), 2);
-
-    /* Once is once for a new process too, until the next attempt. */
-    OK(checkpoint_push(task("a"), &got, &err));
-    put("b/step", "10000");
-    FAILS(checkpoint_commit_live(task("b"), &got, &err), ERR_CONFLICT, "generation 3");
-    end_tasks();
-    b = task("b");
-    for (uint64_t number = 4; number <= 6; number += 2) {
-        OK(checkpoint_choose(b, true, 0, &got, &err));
-        OK(checkpoint_restore(b, &got, &err));
-        put("a/step", kept(mem_format("a%d", (int)number)));
-        OK(checkpoint_push(task("a"), &got, &err));
-        put("b/step", kept(mem_format("b%d", (int)number)));
-        assert_int_equal(commit_live(b), number + 1);
-    }
-}
-
-static void keep_memo(void *context, uint64_t done, uint64_t total)
+static void keep_local_state(void *context, uint64_t done, uint64_t total)
 {
     (void)context, (void)done;
     if (total && !count("old-state"))
@@ -110,7 +71,7 @@ static void deliver_manifest(void *context, uint64_t done, uint64_t total)
 TEST(a_killed_commit_whose_manifest_arrives_late_is_no_conflict)
 {
     commit_step(task("a"), "a/step", "1");
-    commit_step(task_with("a", (struct checkpoint_config){.on_progress = keep_memo}), "a/step", "2");
+    commit_step(task_with("a", (struct checkpoint_config){.on_progress = keep_local_state}), "a/step", "2");
     assert_int_equal(rename("old-state", "a/.tfsup/state") | rename("store/commits/0000000002.json", "in-flight"), 0);
     assert_int_equal(
         commit_step(task_with("a", (struct checkpoint_config){.on_progress = deliver_manifest}), "a/step", "3"), 3);
@@ -123,7 +84,8 @@ TEST(a_store_that_takes_no_writes_is_found_before_training)
     OK(checkpoint_choose(task("b"), false, 0, &got, &err));
     unlink("store/data");
     restart("a");
-    assert_int_equal(count("store/*"), 0);
+    assert_int_equal(count("store/*"), 1);
+    assert_int_equal(count("store/epochs/*"), 1);
 
     put("store/data/0000000001-killed-probe/probe", "x");
     commit_step(task("a"), "a/step", "1");
@@ -186,7 +148,6 @@ int main(void)
         RIG_TEST(a_store_that_turns_empty_takes_no_commit),
         RIG_TEST(a_second_leader_keeps_out_of_the_directory),
         RIG_TEST(a_killed_leader_does_not_block_the_next),
-        RIG_TEST(the_last_commit_overtakes_only_what_came_before_the_stop),
         RIG_TEST(a_killed_commit_whose_manifest_arrives_late_is_no_conflict),
         RIG_TEST(a_store_that_takes_no_writes_is_found_before_training),
         RIG_TEST(a_start_from_zero_and_an_end_with_nothing_are_logged),

@@ -52,7 +52,7 @@ TEST(a_torn_checkpoint_voids_the_commit)
     put_bytes("a/m.keras", zip, sizeof zip - 1);
     put_state("a", "ckpt-2");
     FAILS(checkpoint_commit(a, &got, &err), ERR_CHANGED, "names ckpt-2");
-    assert_int_equal(count("store/*/*"), 2);
+    assert_int_equal(count("store/commits/*") + count("store/data/*"), 2);
     put_state("a", "ckpt-1");
     assert_int_equal(commit(a), 2);
 }

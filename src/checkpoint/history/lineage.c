@@ -30,6 +30,15 @@ int lineage_check_reached(const struct lineage *lineage, uint64_t highest, struc
     return err_hint(err, "see whether its volume is still mounted; this task's files are still in its directory");
 }
 
+int lineage_check_epoch(const struct lineage *lineage, uint64_t highest, struct err *err)
+{
+    if (!lineage->epoch || lineage->newest_epoch <= lineage->epoch)
+        return 0;
+    err_of_kind(err, ERR_CONFLICT, "another writer has committed generation %" PRIu64 ", and so replaced this one",
+                highest);
+    return err_hint(err, "give each job its own checkpoint URL; this task's files are still in its directory");
+}
+
 bool lineage_is_ours(const struct lineage *lineage, const char *writer)
 {
     return (*lineage->state.committer && text_after(writer, lineage->state.committer)) ||
@@ -55,7 +64,9 @@ int lineage_find(struct lineage *lineage, const struct workspace *workspace, enu
         return -1;
     if (!lineage->known || *highest != state->head)
         refresh_state(lineage, workspace);
-    lineage->foreign_ms = manifest.generation.created_ms;
+    lineage->newest_epoch = manifest.epoch;
+    if (*highest && !manifest.count && epoch_of_commits(lineage->store, *highest, &lineage->newest_epoch, err) < 0)
+        return -1;
     /* What that run left in a store without manifests is no dead upload. */
     if (!*highest && state->head)
         *state->committer = '\0';
@@ -135,13 +146,12 @@ void lineage_begin_commit(struct lineage *lineage, const struct workspace *works
     try_to_save(lineage, workspace);
 }
 
-void lineage_note_commit(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest,
-                         bool overtook)
+void lineage_note_commit(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest)
 {
     assert(manifest->generation.number > lineage->reached && lineage_is_ours(lineage, manifest->generation.writer));
     lineage->state.at = manifest->generation;
     lineage->state.head = lineage->reached = manifest->generation.number;
-    lineage->state.overtook |= overtook;
+    lineage->newest_epoch = manifest->epoch;
     lineage->keys_checked = true;
     manifest_move(&lineage->base, manifest);
     try_to_save(lineage, workspace);
@@ -157,7 +167,6 @@ int lineage_note_restore(struct lineage *lineage, const struct workspace *worksp
     if (!generation_equal(&state.at, generation))
         state = local_state_at(generation);
     state.of_leader |= leader;
-    state.overtook &= !leader;
     if (!generation->starting_point && head > generation->number)
         state.head = head;
     if (local_state_save(workspace, &state, manifest, err) < 0 ||

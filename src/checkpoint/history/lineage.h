@@ -1,7 +1,7 @@
 /* How the directory is related to the store's newest generation, and what follows from a commit or a restore. */
 #pragma once
 
-#include "history.h"
+#include "epoch.h"
 #include "local_state.h"
 
 struct lineage {
@@ -9,11 +9,12 @@ struct lineage {
     char run[13];    /* random; the name of each writer of this checkpoint starts with it */
     char former[16]; /* the run that committed from the directory before us; its last request may yet arrive */
     struct local_state state;
-    struct manifest base; /* the files of state.at; an empty key means that the store lost it */
-    bool known;           /* state and base have been read */
-    bool keys_checked;    /* the store was seen to hold the keys of base */
-    uint64_t reached;     /* the highest generation that this task has restored or committed; it never falls */
-    int64_t foreign_ms;   /* when another writer made the newest generation; 0 if unknown */
+    struct manifest base;  /* the files of state.at; an empty key means that the store lost it */
+    bool known;            /* state and base have been read */
+    bool keys_checked;     /* the store was seen to hold the keys of base */
+    uint64_t reached;      /* the highest generation that this task has restored or committed; it never falls */
+    uint64_t epoch;        /* that this task has claimed; 0 for none */
+    uint64_t newest_epoch; /* of the store's newest sound generation */
 };
 
 enum descent {
@@ -27,6 +28,8 @@ int lineage_find(struct lineage *lineage, const struct workspace *workspace, enu
                  struct err *err);
 /* Fails if the store has lost generations since this task started, as it seems to when its volume is unmounted. */
 int lineage_check_reached(const struct lineage *lineage, uint64_t highest, struct err *err);
+/* After lineage_find: ERR_CONFLICT if a later leader, or a push, has committed. */
+int lineage_check_epoch(const struct lineage *lineage, uint64_t highest, struct err *err);
 /* Whether that writer committed from this directory. */
 bool lineage_is_ours(const struct lineage *lineage, const char *writer);
 /* Forgets the keys of base that the store lacks, so that their files are sent again. */
@@ -35,7 +38,6 @@ int lineage_check_keys(struct lineage *lineage, struct err *err);
 /* Before the first upload of a commit: lets a later run know our generation for this directory's, should we die. */
 void lineage_begin_commit(struct lineage *lineage, const struct workspace *workspace);
 /* These two take the manifest over as the base. `head` is the newest generation when the restored one was chosen. */
-void lineage_note_commit(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest,
-                         bool overtook);
+void lineage_note_commit(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest);
 int lineage_note_restore(struct lineage *lineage, const struct workspace *workspace, struct manifest *manifest,
                          uint64_t head, bool leader, struct err *err);

@@ -10,7 +10,7 @@
 
 #define STATE_NAME "state"
 enum { STATE_VERSION = 1, STATE_BYTES_MAX = 8 << 20 };
-enum { STATE_OF_LEADER = 1, STATE_OVERTOOK = 2 };
+enum { STATE_OF_LEADER = 1 };
 
 static bool is_possible(const struct local_state *state)
 {
@@ -35,9 +35,7 @@ static struct wire read_state(const struct workspace *workspace, struct buf *byt
     generation_decode(&in, &state->at);
     state->head = wire_u64(&in);
     text_copy(state->committer, sizeof state->committer, wire_text(&in));
-    unsigned flags = wire_u8(&in);
-    state->of_leader = flags & STATE_OF_LEADER;
-    state->overtook = flags & STATE_OVERTOOK;
+    state->of_leader = wire_u8(&in) & STATE_OF_LEADER;
     in.bad |= !is_possible(state);
     return in;
 }
@@ -82,7 +80,7 @@ int local_state_save(const struct workspace *workspace, const struct local_state
     generation_encode(&state->at, &out);
     wire_put_u64(&out, state->head);
     wire_put_text(&out, state->committer);
-    wire_put_u8(&out, (uint8_t)((state->of_leader ? STATE_OF_LEADER : 0) | (state->overtook ? STATE_OVERTOOK : 0)));
+    wire_put_u8(&out, state->of_leader ? STATE_OF_LEADER : 0);
     wire_put_u32(&out, (uint32_t)stamps->count);
     for (size_t i = 0; i < stamps->count; i++) {
         const struct manifest_file *file = &stamps->files[i];

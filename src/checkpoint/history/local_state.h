@@ -19,7 +19,6 @@ struct local_state {
     uint64_t head;        /* the newest generation of the job's own store then */
     char committer[16];   /* the run whose next commit comes from here, should it die before it can say so */
     bool of_leader;       /* a leader commits from it */
-    bool overtook;        /* this attempt's one commit above another writer is spent */
 };
 
 /* The state of a directory that holds just this generation. */

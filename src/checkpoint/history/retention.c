@@ -6,7 +6,9 @@
 #include "tfsup/base/log.h"
 
 struct prune {
-    uint64_t newest;
+    uint64_t newest, epoch;
+    uint64_t awaited; /* the generation that a later leader starts from, or 0 */
+    bool replaced;
     struct strlist kept;      /* keys that a kept manifest names */
     struct strlist manifests; /* to delete */
     struct strlist data;      /* to delete */
@@ -46,9 +48,10 @@ static int sort_generations(struct retention *retention, struct store *store, co
         if (history_load(store, number, &manifest, err) < 0 && err->kind != ERR_DAMAGED)
             return -1;
 
+        prune->replaced |= manifest.epoch > prune->epoch;
         bool sound = manifest.count && (number < retention->damaged_from || number > retention->damaged_to);
         bool repeats = sound && counted && manifest_same(&manifest, &last_kept, true);
-        if (counted >= retention->keep || repeats) {
+        if ((counted >= retention->keep || repeats) && number != prune->awaited) {
             strlist_add(&prune->manifests, key_of_manifest(number).text);
             add_keys(&prune->data, &manifest, &last_kept);
             retention->swept &= manifest.count > 0;
@@ -56,7 +59,7 @@ static int sort_generations(struct retention *retention, struct store *store, co
         }
         prune->keys_unknown |= !manifest.count;
         add_keys(&prune->kept, &manifest, &last_kept);
-        if (sound) {
+        if (sound && !repeats) {
             counted++;
             manifest_move(&last_kept, &manifest);
         }
@@ -80,10 +83,18 @@ static bool is_dead_manifest(void *context, const char *key)
     return number && number <= prune->newest;
 }
 
-/* A directory and HDFS write a manifest under a temporary name first. */
+static bool is_dead_claim(void *context, const char *key)
+{
+    const struct prune *prune = context;
+    uint64_t epoch = epoch_of_key(key);
+    return epoch && epoch <= prune->epoch;
+}
+
+/* A directory and HDFS write a manifest or a claim under a temporary name first. */
 static int discard_unfinished(struct store *store, struct prune *prune, struct err *err)
 {
-    if (store_abort_uploads(store, COMMITS_PREFIX, is_dead_manifest, prune, err) < 0)
+    if (store_abort_uploads(store, COMMITS_PREFIX, is_dead_manifest, prune, err) < 0 ||
+        store_abort_uploads(store, EPOCHS_PREFIX, is_dead_claim, prune, err) < 0)
         return -1;
     return store_abort_uploads(store, DATA_PREFIX, is_dead, prune, err);
 }
@@ -125,16 +136,19 @@ static int delete_data(struct store *store, struct prune *prune, struct err *err
     return keys.count ? store_delete(store, &keys, err) : 0;
 }
 
-int retention_prune(struct retention *retention, struct store *store, uint64_t newest, struct err *err)
+int retention_prune(struct retention *retention, struct store *store, uint64_t newest, uint64_t epoch, struct err *err)
 {
     auto_history struct history history = {0};
-    auto_done(prune_done) struct prune prune = {.newest = newest};
+    auto_done(prune_done) struct prune prune = {.newest = newest, .epoch = epoch};
     if (history_list(store, &history, err) < 0)
         return -1;
     if (history.count <= retention->keep && retention->swept)
         return 0;
-    if (sort_generations(retention, store, &history, &prune, err) < 0)
+    if (epoch_successors_start(store, epoch, &prune.awaited, err) < 0 ||
+        sort_generations(retention, store, &history, &prune, err) < 0)
         return -1;
+    if (prune.replaced)
+        return 0;
     /* A listing that lacks what we have just written cannot say which keys are in use. */
     if (history.highest < prune.newest)
         return err_set(err, "the store does not list the newest generation");

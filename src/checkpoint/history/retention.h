@@ -9,5 +9,5 @@ struct retention {
     uint64_t damaged_from, damaged_to; /* generations that a fallback passed */
 };
 
-/* `newest` is the generation that we have just committed. */
-int retention_prune(struct retention *retention, struct store *store, uint64_t newest, struct err *err);
+/* `newest` is the generation that we have just committed, in `epoch`. Nothing goes once a later epoch has a commit. */
+int retention_prune(struct retention *retention, struct store *store, uint64_t newest, uint64_t epoch, struct err *err);

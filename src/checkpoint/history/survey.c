@@ -46,7 +46,7 @@ int survey_probe(const struct lineage *lineage, uint64_t highest, struct err *er
 static int note_other(void *found, const struct store_entry *entry, struct err *err)
 {
     if (key_data_number(entry->key) || key_manifest_number(entry->key) || survey_is_mark(entry->key) ||
-        text_after(entry->key, SCRATCH_PREFIX))
+        epoch_of_key(entry->key) || text_after(entry->key, SCRATCH_PREFIX))
         return 0;
     *(char **)found = mem_strdup(entry->key);
     return err_set(err, "one is enough");

@@ -32,7 +32,6 @@ struct commit {
     struct snapshot snapshot;
     struct manifest draft;
     bool raced; /* another manifest took our number */
-    bool overtakes;
 };
 
 static void commit_done(struct commit *commit)
@@ -88,29 +87,18 @@ static int conflict(uint64_t number, struct err *err)
     return err_hint(err, "give each job its own checkpoint URL; this task's files are still in its directory");
 }
 
-/* A successor's trainer was running when its predecessor's last commit came. A predecessor's was already stopping. */
-static bool may_overtake(const struct commit *commit)
-{
-    const struct lineage *lineage = commit->lineage;
-    if (commit->mode == COMMIT_BEFORE_RESTORE || lineage->state.overtook)
-        return false;
-    if (!commit->committer->stopping_since_ms)
-        return commit->mode == COMMIT_LIVE;
-    return lineage->foreign_ms && lineage->foreign_ms < commit->committer->stopping_since_ms;
-}
-
-/* The other writer may prune what we would share with it, so no key is reused. */
+/* An earlier leader has committed since we started. It may prune what we would share with it, so no key is reused. */
 static int overtake(struct commit *commit, uint64_t highest, struct err *err)
 {
     if (commit->mode != COMMIT_BY_HAND) {
-        if (!may_overtake(commit))
+        /* Only the state that this leader has trained from goes above it. */
+        if (commit->mode == COMMIT_BEFORE_RESTORE || !commit->lineage->epoch)
             return conflict(highest, err);
         /* Logs alone would bury the other's work under the state that we started from. */
         if (manifest_same(&commit->draft, &commit->lineage->base, true))
             return commit->mode == COMMIT_LIVE ? snapshot_torn(err, "the store", "is ahead, and only logs are new here")
                                                : conflict(highest, err);
-        log_warn("another writer has committed generation %" PRIu64 "; committing above it, this once", highest);
-        commit->overtakes = true;
+        log_warn("an earlier leader has committed generation %" PRIu64 "; committing above it", highest);
     }
     manifest_done(&commit->lineage->base);
     return 0;
@@ -123,7 +111,8 @@ static int consult_store(struct commit *commit, uint64_t *highest, struct err *e
     struct generation before = lineage->base.generation;
     bool checked = lineage->keys_checked || !lineage->base.count;
     enum descent descent;
-    if (lineage_find(lineage, commit->workspace, &descent, highest, err) < 0)
+    if (lineage_find(lineage, commit->workspace, &descent, highest, err) < 0 ||
+        (commit->mode != COMMIT_BY_HAND && lineage_check_epoch(lineage, *highest, err) < 0))
         return -1;
     if ((descent == DESCENT_FOREIGN && overtake(commit, *highest, err) < 0) || lineage_check_keys(lineage, err) < 0)
         return -1;
@@ -136,7 +125,7 @@ static int create_manifest(struct commit *commit, struct err *err)
     const struct generation *generation = &commit->draft.generation;
     auto_buf struct buf text = {0};
     uint64_t highest;
-    assert(commit->draft.count);
+    assert(commit->draft.count && commit->draft.epoch >= commit->lineage->newest_epoch);
     for (size_t i = 0; i < commit->draft.count; i++)
         assert(*commit->draft.files[i].key);
     /* After a long upload our number may have been taken and pruned again, which creating it would not reveal. */
@@ -221,11 +210,13 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
     struct committer *committer = commit->committer;
     struct lineage *lineage = commit->lineage;
     struct generation generation = {.number = number};
-    assert(!commit->overtakes || !lineage->state.overtook);
     if (number > GENERATION_MAX)
         return err_set(err, "the store has used up its generation numbers");
     snprintf(generation.writer, sizeof generation.writer, "%s%04x", lineage->run, committer->failures);
     if (number == 1 && survey_keep_orphans(lineage, err) < 0)
+        return -1;
+    if ((!lineage->epoch || lineage->epoch < lineage->newest_epoch) &&
+        epoch_claim(lineage->store, lineage->newest_epoch, 0, 0, commit->workspace->progress, &lineage->epoch, err) < 0)
         return -1;
     lineage_begin_commit(lineage, commit->workspace);
 
@@ -234,6 +225,7 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
         draft_manifest(&commit->snapshot, &commit->draft);
         generation.created_ms = clock_wall_ms();
         commit->draft.generation = generation;
+        commit->draft.epoch = lineage->epoch;
         result = is_worth_making(commit) ? create_manifest(commit, err)
                                          : snapshot_torn(err, "every new file", "changed while it was read");
     }
@@ -251,7 +243,7 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
         committer->retention.damaged_to = lineage->state.head;
     }
     committer->committed_ms = clock_now_ms();
-    lineage_note_commit(lineage, commit->workspace, &commit->draft, commit->overtakes);
+    lineage_note_commit(lineage, commit->workspace, &commit->draft);
     *made = generation;
     return 0;
 }
@@ -260,7 +252,7 @@ static int try_commit(struct commit *commit, struct generation *made, struct err
 {
     uint64_t highest;
     enum descent descent;
-    commit->raced = commit->overtakes = false;
+    commit->raced = false;
     if (!commit->lineage->known && lineage_find(commit->lineage, commit->workspace, &descent, &highest, err) < 0)
         return -1;
     if (take_draft(commit, err) < 0)
@@ -343,7 +335,8 @@ int commit_directory(struct committer *committer, const struct workspace *worksp
     }
 
     struct err failure;
-    if (made->number && retention_prune(&committer->retention, committer->lineage->store, made->number, &failure) < 0)
+    if (made->number && retention_prune(&committer->retention, committer->lineage->store, made->number,
+                                        committer->lineage->epoch, &failure) < 0)
         log_warn("old generations were not pruned: %s", failure.text);
     if (result < 0 || !commit.snapshot.unreadable.count || mode == COMMIT_LIVE || mode == COMMIT_BEFORE_RESTORE)
         return result;

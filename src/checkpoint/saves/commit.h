@@ -2,14 +2,14 @@
  * Makes a generation of the directory. One try passes through these states, and any failure ends it:
  *
  *   scanned    a snapshot, and the draft of its manifest, are made against the base; with nothing new it ends here
- *   compared   the store's newest generation is the directory's own, or may be overtaken; the next number is ours to
- * try uploaded   the store holds every file of the draft committed  the manifest exists, which only one writer can
- * bring about; the draft becomes the base
+ *   compared   the store's newest generation is of no later epoch than ours, so the next number is ours to try
+ *   uploaded   the store holds every file of the draft
+ *   committed  the manifest exists, which only one writer can bring about; the draft becomes the base
  *
  * - A manifest is created last, lists at least one file, and has a key for each. So a kill breaks no generation.
  * - Its number is above all that this task has restored or committed.
  * - No key is written with two contents: it holds the number and the writer, and the writer changes after a failure.
- * - An attempt overtakes another writer at most once. Only a person's push may do so at any time.
+ * - It never goes above a later epoch. A person's push claims one that is later still.
  * - A half-restored directory is never committed, and a starting point is never written to.
  */
 #pragma once
@@ -26,8 +26,7 @@ struct committer {
     struct strlist warned;
     unsigned failures; /* a writer's name is the run and this count */
     bool trainer_killed;
-    int64_t stopping_since_ms; /* 0 if we were not told */
-    unsigned refusals;         /* live commits in a row that met no settled state */
+    unsigned refusals; /* live commits in a row that met no settled state */
     int64_t committed_ms, held_since_ms, refused_since_ms;
     char held[256]; /* see checkpoint_held */
 };

@@ -106,7 +106,7 @@ class OnService:
 
     def push_and_kill(self, directory, phase, large, chance):
         kinds, key, passing, arrives = self._moment(phase, large, chance)
-        held, dead, settled = threading.Event(), threading.Event(), threading.Event()
+        held, dead, settled, committed = (threading.Event() for _ in range(4))
 
         def hold(exchange):
             _ = exchange.body
@@ -118,9 +118,15 @@ class OnService:
             exchange.hang_up()
 
         def meant(request):
-            return request.kind in kinds
+            """The delete of old claims comes before all data, so a kill there would add no phase."""
+            return request.kind in kinds and (request.kind != "delete" or committed.is_set())
+
+        def note_commit(request):
+            if request.kind == "create":
+                committed.set()
 
         self.backend.heal()
+        self.backend.on(None, behave, key="commits/", when=note_commit)  # it never applies
         self.backend.on(None, behave, key=key, when=meant, times=passing)
         self.backend.on(None, hold, key=key, when=meant)
         task = self.tfsup.start("checkpoint", "push", directory, self.url, env=self.backend.env)
@@ -141,6 +147,8 @@ class Witness:
 
     def look(self):
         self.keys = {key.removeprefix("job/") for key in self._backend.keys("job/")}
+        self.claims = {key for key in self.keys if key.startswith("epochs/")}
+        self.keys -= self.claims
         self.commits = sorted(key for key in self.keys if key.startswith("commits/"))
         for key in set(self.commits) - self._manifests.keys():
             self._manifests[key] = json.loads(self._backend.read(f"job/{key}"))
@@ -221,3 +229,4 @@ def test_a_killed_push_leaves_a_whole_state_no_older_than_the_last_reported(tfsu
     assert store.push(live).returncode == 0
     witness.look()
     assert (len(witness.commits), witness.spare, store.backend.unfinished()) == (KEEP, set(), [])
+    assert len(witness.claims) == 1

@@ -124,45 +124,6 @@ def test_commits_go_on_after_the_helper_is_killed(tfsup, leader):
     assert stored(tfsup) == "2\n"
 
 
-def test_a_second_writer_is_overtaken_once_and_then_ends_the_job(tfsup, leader):
-    def intrude():
-        other = ["--checkpoint-dir", "other", "--checkpoint-url", "store", "sh", "-c", "echo $$ >other/step"]
-        assert tfsup.run(*other).returncode == 0
-
-    job = leader("--max-restarts", "5")
-    job.save(1)
-    intrude()
-    job.save(2)
-    assert stored(tfsup) == "2\n"
-    intrude()
-    job.save(3, wait=False)
-    assert job.task.wait() == 123
-    assert "another job writes" in job.task.stderr
-    assert "attempt 1" not in job.task.stdout
-    assert stored(tfsup) != "3\n"
-
-
-@pytest.mark.parametrize("order", ["predecessor commits first", "successor commits first"])
-def test_a_replacement_beats_a_predecessor_that_is_still_stopping(tfsup, workdir, order):
-    def start(name):
-        script = (
-            f"trap 'echo stopping' TERM; echo up; until [ -e {name}.go ]; do sleep 0.05; done; echo {name} >{name}/step"
-        )
-        task = tfsup.start("--grace", "10m", "--checkpoint-dir", name, "--checkpoint-url", "store", "sh", "-c", script)
-        task.wait_for_log("up\n")
-        return task
-
-    tasks = {"old": start("old")}
-    tasks["old"].signal(signal.SIGTERM)
-    tasks["old"].wait_for_log("stopping\n")
-    tasks["new"] = start("new")
-    for name in ("old", "new") if order.startswith("predecessor") else ("new", "old"):
-        (workdir / f"{name}.go").touch()
-        tasks[name].wait()
-    assert tasks["new"].returncode == 0
-    assert stored(tfsup) == "new\n"
-
-
 FULL_SAVE = (
     "mkdir ckpt/checkpoint-{0}; echo m >ckpt/checkpoint-{0}/model.msgpack; echo s >ckpt/checkpoint-{0}/state.json"
 )

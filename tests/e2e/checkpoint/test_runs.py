@@ -100,10 +100,10 @@ def test_the_stored_format(tfsup, folder):
     run(tfsup, folder, "printf 123456789 >digits; chmod 640 digits; touch -d @1700000000.25 digits")
     (manifest,) = manifests(folder)
     key = f"data/0000000001-{manifest.pop('writer')}/digits"
-    assert folder.keys() == ["commits/0000000001.json", key]
+    assert folder.keys() == ["commits/0000000001.json", key, "epochs/0000000001.json"]
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", manifest.pop("created"))
     file = {"path": "digits", "size": 9, "mode": "0640", "mtime": 1700000000.25, "crc32c": "e3069283", "key": key}
-    assert manifest == {"format": 2, "epoch": 0, "generation": 1, "files": [file]}
+    assert manifest == {"format": 2, "epoch": 1, "generation": 1, "files": [file]}
 
 
 def test_a_store_from_the_first_release_restores(tfsup, store, workdir):
@@ -238,7 +238,7 @@ def test_an_exiting_task_does_not_bury_its_successor(tfsup, store, workdir):
     old.wait_for_log("ready\n")
     old.signal(signal.SIGTERM)
     old.wait_for_log("stopping\n")
-    run(tfsup, store, "printf new >step", directory="other")
+    run(tfsup, store, "printf new >step", "--grace", "1s", directory="other")
     (workdir / "go").touch()
     assert old.wait() == 123
     assert "another writer" in old.stderr

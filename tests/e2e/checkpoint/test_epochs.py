@@ -1,0 +1,103 @@
+"""Leaders that overlap: the later one wins, whatever the clocks say and whoever commits first."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from harness.process import wait_until
+from harness.puppet import find
+
+STORE = ("--checkpoint-url", "store", "--sync-interval", "100ms")
+
+
+def start(tfsup, name, *options, wait=True):
+    """Its trainer ignores SIGTERM, and saves its name and ends once the file NAME.go is there."""
+    script = f"""trap 'echo stopping' TERM; echo "up from $(cat {name}/step)"
+        until [ -e {name}.go ]; do sleep 0.05; done; echo {name} >{name}/step"""
+    task = tfsup.start("--checkpoint-dir", name, *STORE, *options, "sh", "-c", script)
+    if wait:
+        task.wait_for_log("up from")
+    return task
+
+
+def stored(tfsup):
+    assert tfsup.run("checkpoint", "pull", "store", "reader").returncode == 0
+    return tfsup.run("cat", "reader/step").stdout
+
+
+def epochs(workdir):
+    return [json.loads(path.read_text())["epoch"] for path in sorted(workdir.glob("store/commits/*.json"))]
+
+
+def test_a_leader_that_thaws_after_its_replacement_has_finished_commits_nothing(tfsup, workdir):
+    old = start(tfsup, "old", "--max-restarts", "5")
+    frozen = [old.pid, *old.family()]
+    for pid in frozen:
+        os.kill(pid, signal.SIGSTOP)
+    (workdir / "new.go").touch()
+    assert start(tfsup, "new").wait() == 0
+    before = sorted(workdir.glob("store/**/*"))
+
+    (workdir / "old.go").touch()
+    for pid in frozen:
+        os.kill(pid, signal.SIGCONT)
+    assert old.wait() == 123
+    assert "and so replaced this one" in old.stderr
+    assert sorted(workdir.glob("store/**/*")) == before
+    assert stored(tfsup) == "new\n"
+    assert (workdir / "old/step").read_text() == "old\n"
+
+
+def test_a_stray_task_ends_no_job_until_it_commits(tfsup, gang):
+    job = gang("--checkpoint-dir", "ckpt", *STORE, "--max-restarts", "5", workers=1).start_all()
+    task, other = job["worker-0"], ("--checkpoint-dir", "other", *STORE)
+    assert tfsup.run(*other, "true").returncode == 0
+    job.tell("worker-0", "echo 1 >ckpt/step")
+    task.wait_for_log("]: committed generation 1")
+
+    assert tfsup.run(*other, "sh", "-c", "echo other >other/step").returncode == 0
+    job.tell("worker-0", "echo 2 >ckpt/step")
+    assert task.wait() == 123
+    assert "another job writes" in task.stderr
+    assert "attempt 1" not in task.stdout
+    assert stored(tfsup) == "other\n"
+
+
+@pytest.mark.parametrize(("first", "codes"), [("old", [0, 0]), ("new", [123, 0])])
+def test_a_replacement_wins_whoever_commits_first(tfsup, workdir, first, codes):
+    tasks = {"old": start(tfsup, "old"), "new": start(tfsup, "new")}
+    for name in sorted(tasks, key=lambda name: name != first):
+        (workdir / f"{name}.go").touch()
+        tasks[name].wait()
+    assert [task.returncode for task in tasks.values()] == codes
+    assert stored(tfsup) == "new\n"
+    assert epochs(workdir) == ([1, 2] if first == "old" else [2])
+
+
+def test_a_replacement_waits_for_the_last_save_of_a_leader_that_is_stopping(tfsup, workdir):
+    old = start(tfsup, "old", "--grace", "10m")
+    old.signal(signal.SIGTERM)
+    wait_until(lambda: list(workdir.glob("store/epochs/*.stopping")))
+    new = start(tfsup, "new", "--grace", "10m", wait=False)
+    new.wait_for_log("for its last commit")
+    assert new.stdout == ""
+
+    (workdir / "old.go").touch()
+    new.wait_for_log("up from old\n")
+    (workdir / "new.go").touch()
+    assert new.wait() == 0
+    assert stored(tfsup) == "new\n"
+    assert [path.name for path in workdir.glob("store/epochs/*")] == ["0000000002.json"]
+
+
+def test_a_leader_whose_helper_is_killed_keeps_its_epoch(tfsup, gang, workdir):
+    job = gang("--checkpoint-dir", "ckpt", *STORE, "--max-restarts", "1", workers=1).start_all()
+    task = job["worker-0"]
+    os.kill(find(task, "tfsup-store"), signal.SIGKILL)
+    job.tell("worker-0", "echo 1 >ckpt/step")
+    task.wait_for_log("]: committed generation 1")
+    job.tell("worker-0", "echo 2 >ckpt/step; exit 1")
+    task.wait_for_log("restored generation 2")
+    assert epochs(workdir) == [1, 1]
