@@ -8,11 +8,15 @@
 #define COMMITS_PREFIX "commits/"
 #define DATA_PREFIX "data/"
 
+/* Whether a file's content shows its kind. Once the trainer has emptied the file, nothing else can tell. */
+enum structure { STRUCTURE_NONE, STRUCTURE_KNOWN, STRUCTURE_UNSEEN /* format 1 does not say */ };
+
 struct manifest_file {
     char *path, *key;
     uint64_t size;
     int64_t mtime_us;
     uint32_t mode, crc32c;
+    enum structure structure;
     struct stamp stamp; /* not stored: the local file that is known to hold these bytes */
 };
 

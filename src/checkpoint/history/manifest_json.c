@@ -52,7 +52,7 @@ int manifest_print(const struct manifest *manifest, struct buf *out, struct err 
                    ",\"crc32c\":\"%08x\",\"key\":",
                    file->size, file->mode, file->mtime_us / 1000000, file->mtime_us % 1000000, file->crc32c);
         print_text(out, file->key);
-        buf_add_char(out, '}');
+        buf_add_text(out, file->structure == STRUCTURE_KNOWN ? ",\"structured\":true}" : "}");
     }
     buf_add_text(out, "\n]}\n");
     if (out->length <= LIMIT_MANIFEST_BYTES)
@@ -128,6 +128,7 @@ static int parse_file(const cJSON *item, struct manifest *manifest, struct err *
         return err_of_kind(err, ERR_DAMAGED, "%s has a bad size, mode, mtime or crc32c", file.path);
     file.mode &= 0777;
     file.mtime_us = llround(mtime * 1e6);
+    file.structure = cJSON_IsTrue(json_member(item, "structured")) ? STRUCTURE_KNOWN : STRUCTURE_NONE;
     manifest_add(manifest, &file);
     return 0;
 }
@@ -177,5 +178,8 @@ int manifest_parse(const struct buf *text, uint64_t number, struct manifest *man
         !parse_time(json_text(json, "created"), &generation->created_ms))
         return err_of_kind(err, ERR_DAMAGED, "it has a bad writer or time");
     text_copy(generation->writer, sizeof generation->writer, writer);
-    return parse_files(json_member(json, "files"), manifest, err);
+    int result = parse_files(json_member(json, "files"), manifest, err);
+    for (size_t i = 0; format == 1 && i < manifest->count; i++)
+        manifest->files[i].structure = STRUCTURE_UNSEEN;
+    return result;
 }
