@@ -57,7 +57,8 @@ int checkpoint_choose(struct checkpoint *checkpoint, bool leader, uint64_t below
 
 /*
  * Makes the directory hold that generation, verified, and moves aside what differs. ERR_DAMAGED: try an older one; the
- * directory is as it was. Number 0 only moves aside torn model files, and fails if the directory holds half of an
+ * directory is as it was. Number 0 means that the leader found the store empty: it moves aside torn model files, and
+ * all but logs from a directory that no leader and no other task holds. It fails if the directory holds half of an
  * earlier restore.
  */
 int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *generation, struct err *err);
@@ -131,8 +132,8 @@ int checkpoint_verify(struct checkpoint *checkpoint, const struct generation *ge
 int checkpoint_warn_unstored(struct checkpoint *checkpoint, struct err *err);
 
 /*
- * Needs no store and ignores `url`. If `files` is not NULL it gets the sorted paths of the files that count: the
- * checkpoints that TensorFlow would load, and model files. A torn one is the trainer's to refuse, as long as every task
+ * Needs no store and ignores `url`. If `files` is not NULL it gets the sorted paths of the files that count: all
+ * that a trainer might resume from. A torn one is the trainer's to refuse, as long as every task
  * has the same, so that is no failure: the fingerprint then starts with "torn-", and `err` names the file.
  */
 int checkpoint_fingerprint(const struct checkpoint_config *config, struct fingerprint *fingerprint,

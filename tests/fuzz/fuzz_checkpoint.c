@@ -38,13 +38,14 @@ static void index_file(struct input *in)
 static void model_file(struct input *in)
 {
     const char *name = input_text(in);
-    int fd = rig_file(name, *in);
-    uint32_t digest;
+    struct span file;
+    span_init(&file, rig_file(name, *in), in->left, &(struct progress_meter){.lock = -1});
 
-    enum wholeness whole = format_check(fd, name, in->left);
+    enum wholeness whole = format_check(&file, name, false);
     REQUIRE(in->left || whole == WHOLE_NO);
-    if (zip_digest(fd, in->left, &digest) && memcmp(in->at, "PK\3\4", 4) == 0)
-        REQUIRE(whole == WHOLE_YES);
+    REQUIRE(whole != WHOLE_NO || format_check(&file, name, true) == WHOLE_NO);
+    /* Where the content shows its kind, nothing else has a say. */
+    REQUIRE(!format_shows_kind(&file) || format_check(&file, "", true) == whole);
 }
 
 /* A path, and the patterns of --checkpoint-exclude. */

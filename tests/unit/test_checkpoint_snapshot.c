@@ -3,6 +3,8 @@
 
 #include <sys/wait.h>
 
+#include "tfsup/base/crc32c.h"
+
 /* The smallest that passes for a zip file: a first header, and the record that ends it. */
 static const char zip[] = "PK\3\4PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\4\0\0\0\0\0";
 
@@ -86,6 +88,83 @@ TEST(a_new_torn_file_is_left_out_with_its_set)
     put_model("a/extra-3.pt", false);
     FAILS(checkpoint_commit(task("a"), &got, &err), ERR_CHANGED, "extra-3.pt is incomplete");
     assert_int_equal(got.number, 0);
+}
+
+TEST(content_makes_a_model_file_whatever_it_is_called)
+{
+    const char *const names[] = {"a/model.bin", "a/last.pth.tar", "a/model.out", "a/checkpoint.old"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        put_model(names[i], true);
+    put("a/errors", "of no known kind");
+    assert_int_equal(commit(task("a")), 1);
+    put("a/step", "2");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        for (size_t length = 0; length < sizeof zip - 1; length += length < 5 ? 1 : 10) {
+            end_tasks(); /* so that only the manifest can tell what the file was */
+            put_bytes(names[i], zip, length);
+            FAILS(checkpoint_commit(task("a"), &got, &err), ERR_CHANGED, names[i] + 2);
+            assert_int_equal(got.number, 0);
+        }
+        assert_int_equal(commit_live(task("a")), 0);
+        put_model(names[i], true);
+    }
+    put("a/errors", "");
+    put("a/model.bin", "now of another kind");
+    assert_int_equal(commit(task("a")), 2);
+    put("a/model.bin", "");
+    assert_int_equal(commit(task("a")), 3);
+}
+
+TEST(an_unchanged_file_of_format_1_is_looked_at_once)
+{
+    put_model("a/model.bin", true);
+    assert_int_equal(commit(task("a")), 1);
+    char *manifest = (char *)content(only("store/commits/*"));
+    strstr(manifest, "\"format\":2")[strlen("\"format\":")] = '1';
+    strstr(manifest, "structured")[0] = 'x';
+    put(only("store/commits/*"), manifest);
+    end_tasks();
+
+    struct checkpoint *a = task("a");
+    assert_int_equal(commit_live(a), 0);
+    put("a/model.bin", "");
+    FAILS(checkpoint_commit(a, &got, &err), ERR_CHANGED, "model.bin is incomplete");
+}
+
+static uint64_t reads_so_far(void)
+{
+    return strtoull(strstr(content("/proc/self/io"), "syscr: ") + strlen("syscr: "), NULL, 10);
+}
+
+TEST(an_unchanged_file_is_not_read_again)
+{
+    enum { FILES = 200 };
+    for (int i = 0; i < FILES; i++) {
+        const char *path = kept(mem_format("a/%d.bin", i));
+        i % 2 ? put_model(path, true) : put(path, "plain");
+        utimensat(AT_FDCWD, path, (struct timespec[]){{0}, {1000, 0}}, 0);
+    }
+    assert_int_equal(commit(task("a")), 1);
+    end_tasks();
+    uint64_t before = reads_so_far();
+    assert_int_equal(commit_live(task("a")), 0);
+    assert_true(reads_so_far() - before < FILES / 4);
+}
+
+TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while)
+{
+    struct checkpoint *a = task_with("a", (struct checkpoint_config){.quiet_ms = 30, .log_interval_ms = 1});
+    put("a/history", "\x80\2K\1.");
+    assert_int_equal(commit_live(a), 1);
+    auto_close int held = open("a/history", O_WRONLY | O_APPEND);
+    assert_int_equal(write(held, "\x80\2K", 3), 3);
+    put("a/step", "2");
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(commit_live(a), 0);
+    assert_int_equal(write(held, "\2.", 2), 2);
+    assert_int_equal(commit_live(a), 2);
+    fetch();
+    assert_string_equal(content("fresh/history"), "\x80\2K\1.");
 }
 
 TEST(a_torn_file_goes_aside_when_the_store_is_empty)
@@ -357,10 +436,48 @@ TEST(fingerprints_follow_what_a_trainer_would_load)
     assert_string_equal(fingerprint_of("a", &files), fingerprint_of("b", NULL));
     assert_int_equal(files.count, 2);
     assert_string_equal(fingerprint_of("a", NULL),
-                        "30e36466ec4bd0b3"); /* tasks of other releases compare theirs with it */
+                        "d6a5e74e9d76eb03"); /* tasks of other releases compare theirs with it */
     put_bundle("b/ckpt-2", "owt");
     assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
     assert_int_equal(count("a/.tfsup"), 0);
+}
+
+TEST(every_kind_of_file_counts_in_a_fingerprint_but_logs_and_descriptions)
+{
+    const char *const ignored[] = {"a/args.json",      "a/run/train_config.yaml", "a/hparams.yaml", "a/samples/9.png",
+                                   "a/fingerprint.pb", "a/metrics.csv",           "a/ckpt-1.meta"};
+    const char *const counted[] = {"model.bin", "step", "state.json", "config.bin", "targs.json", "other.meta"};
+    put_bundle("a/ckpt-1", "one");
+    put_bundle("b/ckpt-1", "one");
+    for (size_t i = 0; i < COUNT_OF(ignored); i++)
+        put(ignored[i], "only here");
+    auto_close int output = open("a/console", O_WRONLY | O_CREAT, 0644);
+    assert_true(output >= 0);
+    assert_string_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
+    assert_contains(content("log"), "such as args.json, are taken to hold no training state");
+
+    for (size_t i = 0; i < COUNT_OF(counted); i++) {
+        const char *ours = kept(mem_format("a/%s", counted[i])), *theirs = kept(mem_format("b/%s", counted[i]));
+        put(ours, "1");
+        assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
+        put(theirs, "2");
+        assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
+        put(theirs, "1");
+        assert_string_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
+    }
+    put_model("a/args.json", true);
+    assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
+}
+
+TEST(files_that_end_in_their_own_checksum_have_different_fingerprints)
+{
+    uint32_t chunks[2][2] = {{1}, {2}};
+    for (int i = 0; i < 2; i++) {
+        chunks[i][1] = crc32c_add(0, chunks[i], 4);
+        put_bytes(i ? "b/model.msgpack" : "a/model.msgpack", chunks[i], 8);
+    }
+    assert_int_equal(crc32c_add(0, chunks[0], 8), crc32c_add(0, chunks[1], 8));
+    assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
 }
 
 TEST(a_torn_checkpoint_has_a_fingerprint_too)
@@ -370,6 +487,11 @@ TEST(a_torn_checkpoint_has_a_fingerprint_too)
     OK(checkpoint_fingerprint(&(struct checkpoint_config){.dir = absolute("a")}, &fingerprint, NULL, &err));
     assert_non_null(text_after(fingerprint.text, "torn-"));
     assert_non_null(strstr(err.text, "model.keras"));
+
+    struct fingerprint with_more;
+    put("a/step", "1");
+    OK(checkpoint_fingerprint(&(struct checkpoint_config){.dir = absolute("a")}, &with_more, NULL, &err));
+    assert_string_not_equal(fingerprint.text, with_more.text);
 }
 
 TEST(a_first_save_waits_for_its_state_file)
@@ -397,6 +519,10 @@ int main(void)
         RIG_TEST(a_save_that_was_cut_short_is_left_out),
         RIG_TEST(a_torn_checkpoint_voids_the_commit),
         RIG_TEST(a_new_torn_file_is_left_out_with_its_set),
+        RIG_TEST(content_makes_a_model_file_whatever_it_is_called),
+        RIG_TEST(an_unchanged_file_of_format_1_is_looked_at_once),
+        RIG_TEST(an_unchanged_file_is_not_read_again),
+        RIG_TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while),
         RIG_TEST(a_torn_file_goes_aside_when_the_store_is_empty),
         RIG_TEST(a_torn_model_does_not_hide_the_starting_point),
         RIG_TEST(one_new_file_holds_back_no_other_for_long),
@@ -405,6 +531,8 @@ int main(void)
         RIG_TEST(what_cannot_be_stored_is_named_and_what_is_excluded_is_not),
         RIG_TEST(an_open_file_keeps_its_earlier_version),
         RIG_TEST(a_deleted_file_stays_until_the_next_of_its_series_is_written),
+        RIG_TEST(every_kind_of_file_counts_in_a_fingerprint_but_logs_and_descriptions),
+        RIG_TEST(files_that_end_in_their_own_checksum_have_different_fingerprints),
         RIG_TEST(a_torn_checkpoint_has_a_fingerprint_too),
         RIG_TEST(a_first_save_waits_for_its_state_file),
         RIG_TEST(a_save_waits_for_its_last_file_to_be_closed),

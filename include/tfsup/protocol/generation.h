@@ -16,7 +16,7 @@ struct generation {
     bool starting_point; /* it lies in the store that --restore-from names */
 };
 
-/* Equal for directories from which trainers would resume alike; "none" for one without a known kind of checkpoint. */
+/* Equal for directories from which trainers would resume alike; "none" for one with nothing to resume from. */
 struct fingerprint {
     char text[20];
 };

@@ -11,6 +11,10 @@
 
 static const char *const logs[] = {"*.tfevents.*", "*.log",    "*.out",         "*.err", "*.csv",  "*.tsv", "*.jsonl",
                                    "log.txt",      "logs.txt", "*[-_.]log.txt", "log",   "stdout", "stderr"};
+/*
+ * Content shows most model files. A name must tell for a format with no signature, and for a new file that its writer
+ * left empty, as Keras and torch.save do until they have something to write.
+ */
 static const char *const models[] = {"*.keras",
                                      "*.h5",
                                      "*.h5.bkp",
@@ -28,6 +32,26 @@ static const char *const models[] = {"*.keras",
                                      "pytorch_model*.bin",
                                      "saved_model.pb",
                                      "training_metadata.json"};
+/* What a leader alone commonly writes for people to read, and TensorFlow's graphs, which name the task's devices. */
+static const char *const descriptions[] = {"*.png",
+                                           "*.jpg",
+                                           "*.jpeg",
+                                           "*.gif",
+                                           "*.svg",
+                                           "*.pdf",
+                                           "*.html",
+                                           "*.mp4",
+                                           "*.md",
+                                           "*.py",
+                                           "*.sh",
+                                           "*.xplane.pb",
+                                           "saved_model.pbtxt",
+                                           "graph.pbtxt",
+                                           "fingerprint.pb",
+                                           "keras_metadata.pb"};
+static const char *const settings_stems[] = {"args",    "arguments",       "config",  "cfg",  "flags",
+                                             "hparams", "hyperparameters", "options", "opts", "settings"};
+static const char *const settings_extensions[] = {"json", "yaml", "yml", "toml", "ini", "txt", "gin"};
 static const char *const temporary_dirs[] = {"workertemp_*", "variables_temp", "tmp-checkpoint-*",
                                              "*.orbax-checkpoint-tmp*"};
 static const char *const temporary_files[] = {"*.tempstate*", ".nfs[0-9a-f]*"};
@@ -69,6 +93,18 @@ enum file_kind name_kind(const char *path)
     if (matches_any(name, models, COUNT_OF(models)))
         return FILE_MODEL;
     return matches_any(name, logs, COUNT_OF(logs)) ? FILE_LOG : FILE_PLAIN;
+}
+
+bool name_only_describes(const char *path)
+{
+    const char *name = name_of(path), *dot = strrchr(name, '.');
+    if (!dot || !matches_any(dot + 1, settings_extensions, COUNT_OF(settings_extensions)))
+        return matches_any(name, descriptions, COUNT_OF(descriptions));
+    const char *word = dot;
+    while (word > name && !strchr("-_.", word[-1]))
+        word--;
+    auto_free char *last_word = mem_strndup(word, (size_t)(dot - word));
+    return matches_any(last_word, settings_stems, COUNT_OF(settings_stems));
 }
 
 static bool is_temporary_file(const char *path)

@@ -24,8 +24,10 @@ static inline bool kind_is_checkpoint(enum file_kind kind)
 }
 
 const char *name_of(const char *path);
-/* An index or a state file is only known by its neighbours, so by name it is plain. */
+/* An index or a state file is only known by its neighbours, and a model may be known only by its content. */
 enum file_kind name_kind(const char *path);
+/* Settings like "train_args.json", pictures, code and graphs: no trainer takes its progress from them. */
+bool name_only_describes(const char *path);
 /* For "PREFIX.data-00001-of-00004": the length of PREFIX, and 4 in `shards`. Else 0. */
 size_t name_shard_prefix(const char *name, unsigned *shards);
 

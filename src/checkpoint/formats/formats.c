@@ -1,25 +1,62 @@
 #include "formats.h"
 
-#include <string.h>
-
 #include "tfsup/base/text.h"
+#include "zip.h"
 
-enum wholeness format_check(int fd, const char *name, uint64_t size)
+typedef enum wholeness check(struct span *file);
+
+static enum wholeness archive_check(struct span *file)
 {
-    unsigned char head[9] = {0};
-    if (!size || tree_read(fd, 0, head, size < sizeof head ? (size_t)size : sizeof head) < 0)
+    auto_done(zip_done) struct zip zip = {0};
+    enum wholeness whole = zip_open(&zip, file);
+    return whole == WHOLE_YES && (keras_abandoned(&zip) || torch_abandoned(&zip) || numpy_abandoned(&zip)) ? WHOLE_NO
+                                                                                                           : whole;
+}
+
+static check *check_for_content(struct span *file)
+{
+    if (SPAN_HAS(file, 0, ZIP_SIGNATURE))
+        return archive_check;
+    if (SPAN_HAS(file, 0, HDF5_SIGNATURE))
+        return hdf5_check;
+    if (SPAN_HAS(file, 0, NUMPY_SIGNATURE))
+        return numpy_check;
+    /* Before pickles, since the length of its header can look like their first bytes. */
+    if (safetensors_shows(file))
+        return safetensors_check;
+    if (torch_shows_legacy(file))
+        return torch_check_legacy;
+    return pickle_shows(file) ? pickle_check : NULL;
+}
+
+bool format_shows_kind(struct span *file)
+{
+    return check_for_content(file);
+}
+
+static bool ends_within(struct span *file, const char *signature, size_t size_with_nul)
+{
+    return file->size < size_with_nul && span_has(file, 0, signature, (size_t)file->size);
+}
+
+enum wholeness format_check(struct span *file, const char *name, bool showed_kind)
+{
+    check *by_content = check_for_content(file);
+    if (by_content)
+        return by_content(file);
+
+    bool safetensors = text_ends_with(name, ".safetensors");
+    if (((showed_kind || safetensors) && file->size < SIGNATURE_BYTES_MAX) ||
+        ends_within(file, ZIP_SIGNATURE, sizeof ZIP_SIGNATURE) ||
+        ends_within(file, HDF5_SIGNATURE, sizeof HDF5_SIGNATURE) ||
+        ends_within(file, NUMPY_SIGNATURE, sizeof NUMPY_SIGNATURE))
         return WHOLE_NO;
-    if (memcmp(head, "PK\3\4", 4) == 0)
-        return zip_check(fd, size);
-    /* Before Keras 3, a .keras file could be HDF5. */
-    if (memcmp(head, HDF5_SIGNATURE, 8) == 0 || text_ends_with(name, ".keras") || text_ends_with(name, ".h5") ||
-        text_ends_with(name, ".h5.bkp") || text_ends_with(name, ".hdf5"))
-        return hdf5_check(fd, size);
-    if (text_ends_with(name, ".json") && size <= JSON_BYTES_MAX)
-        return json_check(fd, size);
-    if (text_ends_with(name, ".safetensors"))
-        return safetensors_check(fd, size, head);
-    if (memcmp(head, "\x93NUMPY", 6) == 0)
-        return numpy_check(fd, size);
-    return head[0] == 0x80 && head[1] >= 2 && head[1] <= 5 ? pickle_check(fd, size) : WHOLE_UNKNOWN;
+    /* HDF5's signature may lie further in, or be yet to come. Before Keras 3, a .keras file could be HDF5. */
+    if (text_ends_with(name, ".keras") || text_ends_with(name, ".h5") || text_ends_with(name, ".h5.bkp") ||
+        text_ends_with(name, ".hdf5"))
+        return hdf5_check(file);
+    if (text_ends_with(name, ".json") && file->size <= JSON_BYTES_MAX)
+        return json_check(file);
+    /* With a model to be expected, a pickle's first few opcodes are enough. */
+    return safetensors ? safetensors_check(file) : pickle_check(file);
 }

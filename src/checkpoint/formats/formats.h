@@ -1,10 +1,10 @@
-/* Tells from a model file's own structure whether its writer got to the end. There is a file for each format. */
+/*
+ * Tells from a file's content what kind it is, and from its own structure whether its writer got to the end. There is a
+ * file for each format. No check reads the bulk of the tensors.
+ */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "../directory/tree.h"
+#include "span.h"
 
 enum wholeness {
     WHOLE_UNKNOWN, /* its format does not say */
@@ -12,28 +12,36 @@ enum wholeness {
     WHOLE_NO,
 };
 
-/* Picks one of the checks below, by the file's signature or else its name. */
-enum wholeness format_check(int fd, const char *name, uint64_t size);
+/* Whether it begins as a zip, HDF5, safetensors, NumPy or pickle file, and in a way that chance does not explain. */
+bool format_shows_kind(struct span *file);
+/*
+ * For a model file: one that shows its kind, has a model's name, or `showed_kind` when it was last stored. It is cut if
+ * it is empty or ends within its signature. The name speaks only where the content shows no kind.
+ */
+enum wholeness format_check(struct span *file, const char *name, bool showed_kind);
 
 #define HDF5_SIGNATURE "\x89HDF\r\n\x1a\n"
+#define NUMPY_SIGNATURE "\x93NUMPY"
+#define ZIP_SIGNATURE "PK\3\4"
 #define JSON_BYTES_MAX ((uint64_t)16 << 20)
+/* The longest signature: safetensors' length, and the two characters that open its header. */
+#define SIGNATURE_BYTES_MAX 10
 
-enum wholeness hdf5_check(int fd, uint64_t size);
-enum wholeness json_check(int fd, uint64_t size);
-enum wholeness numpy_check(int fd, uint64_t size);
-enum wholeness pickle_check(int fd, uint64_t size);
-/* For a file that ends in a pickle. */
-enum wholeness pickle_check_end(int fd, uint64_t size);
-/* `head` is the file's first nine bytes. */
-enum wholeness safetensors_check(int fd, uint64_t size, const unsigned char *head);
-enum wholeness zip_check(int fd, uint64_t size);
-/* A checksum of the members' checksums, without Keras's notes of when and where it saved. */
-bool zip_digest(int fd, uint64_t size, uint32_t *digest);
+enum wholeness hdf5_check(struct span *file);
+enum wholeness json_check(struct span *file);
+enum wholeness numpy_check(struct span *file);
+bool pickle_shows(struct span *file);
+enum wholeness pickle_check(struct span *file);
+bool safetensors_shows(struct span *file);
+enum wholeness safetensors_check(struct span *file);
+/* PyTorch's first format, which begins as a pickle. */
+bool torch_shows_legacy(struct span *file);
+enum wholeness torch_check_legacy(struct span *file);
 
-static inline uint64_t little_endian(const unsigned char *bytes, unsigned length)
-{
-    uint64_t value = 0;
-    while (length--)
-        value = value << 8 | bytes[length];
-    return value;
-}
+/* Writers close their zip file on an exception too. Each of these knows one writer's, and whether it gave up. */
+struct zip;
+bool keras_abandoned(struct zip *zip);
+bool numpy_abandoned(struct zip *zip);
+bool torch_abandoned(struct zip *zip);
+/* The members that Keras writes anew at every save: a date, and the addresses of Python objects. */
+bool keras_is_note(struct zip *zip, const char *member);

@@ -17,12 +17,12 @@ static bool superblock_is_final(const unsigned char *block, uint64_t size)
     return end == size && root < size;
 }
 
-enum wholeness hdf5_check(int fd, uint64_t size)
+enum wholeness hdf5_check(struct span *file)
 {
     unsigned char block[96];
     /* A block of the user's may come first. */
-    for (uint64_t at = 0; tree_read(fd, at, block, sizeof block) == 0; at = at ? 2 * at : 512)
+    for (uint64_t at = 0; span_read(file, at, block, sizeof block); at = at ? 2 * at : 512)
         if (memcmp(block, HDF5_SIGNATURE, 8) == 0)
-            return superblock_is_final(block, size) ? WHOLE_YES : WHOLE_NO;
+            return superblock_is_final(block, file->size) ? WHOLE_YES : WHOLE_NO;
     return WHOLE_NO;
 }

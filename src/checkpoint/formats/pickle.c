@@ -1,132 +1,194 @@
-/* Pickles and PyTorch's first format. They can be shown to be cut short, but not to be finished. */
+/*
+ * Pickles of protocol 2 to 5; older ones have no signature. A file is a cut pickle only if valid opcodes run off its
+ * end. It is never known to be finished, since another pickle may follow.
+ */
+#include "pickle.h"
+
 #include <string.h>
 
-#include "formats.h"
+/* Python ends a frame once it passes 64 KiB, and writes anything larger between frames. */
+enum { FRAME_BYTES_MAX = 1 << 20, LINE_BYTES_MAX = 4096 };
+#define COUNTED_BYTES_MAX ((uint64_t)1 << 40)
 
-#define TORCH_MAGIC "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
-enum { TORCH_PICKLES = 5, TORCH_HEAD_MAX = 8 << 20, TORCH_GUESSES_MAX = 64 };
+enum argument { NO_OPCODE, FIXED, COUNTED, LINES };
 
-enum wholeness pickle_check_end(int fd, uint64_t size)
-{
-    char last = 0;
-    return tree_read(fd, size - 1, &last, 1) == 0 && last == '.' ? WHOLE_UNKNOWN : WHOLE_NO;
-}
-
-struct pickles {
-    const unsigned char *bytes;
-    size_t at, length;
-    size_t strings; /* in the last pickle */
+static const struct opcode {
+    enum argument argument;
+    unsigned char width; /* of the number or the count, or how many lines */
+    enum pickle_role role;
+} opcodes[256] = {
+#define BARE                                                                                                           \
+    {                                                                                                                  \
+        FIXED, 0, PICKLE_OTHER                                                                                         \
+    }
+    [')'] = BARE,
+    [']'] = BARE,
+    ['}'] = BARE,
+    ['0'] = BARE,
+    ['1'] = BARE,
+    ['2'] = BARE,
+    ['N'] = BARE,
+    ['R'] = BARE,
+    ['a'] = BARE,
+    ['b'] = BARE,
+    ['d'] = BARE,
+    ['e'] = BARE,
+    ['l'] = BARE,
+    ['o'] = BARE,
+    ['s'] = BARE,
+    ['t'] = BARE,
+    ['u'] = BARE,
+    [0x81] = BARE,
+    [0x85] = BARE,
+    [0x86] = BARE,
+    [0x87] = BARE,
+    [0x88] = BARE,
+    [0x89] = BARE,
+    [0x8f] = BARE,
+    [0x90] = BARE,
+    [0x91] = BARE,
+    [0x92] = BARE,
+    [0x97] = BARE,
+    [0x98] = BARE,
+    ['.'] = {FIXED, 0, PICKLE_STOP},
+    ['('] = {FIXED, 0, PICKLE_MARK},
+    ['Q'] = {FIXED, 0, PICKLE_PERSISTENT_ID},
+    [0x93] = {FIXED, 0, PICKLE_STACK_GLOBAL},
+    [0x94] = {FIXED, 0, PICKLE_PUT},
+    ['q'] = {FIXED, 1, PICKLE_PUT},
+    ['r'] = {FIXED, 4, PICKLE_PUT},
+    ['h'] = {FIXED, 1, PICKLE_GET},
+    ['j'] = {FIXED, 4, PICKLE_GET},
+    ['K'] = {FIXED, 1, PICKLE_NUMBER},
+    ['M'] = {FIXED, 2, PICKLE_NUMBER},
+    ['J'] = {FIXED, 4, PICKLE_NUMBER},
+    ['G'] = {FIXED, 8, PICKLE_OTHER},
+    [0x80] = {FIXED, 1, PICKLE_OTHER},
+    [0x82] = {FIXED, 1, PICKLE_OTHER},
+    [0x83] = {FIXED, 2, PICKLE_OTHER},
+    [0x84] = {FIXED, 4, PICKLE_OTHER},
+    [0x95] = {FIXED, 8, PICKLE_FRAME},
+    [0x8a] = {COUNTED, 1, PICKLE_NUMBER},
+    [0x8b] = {COUNTED, 4, PICKLE_OTHER},
+    ['U'] = {COUNTED, 1, PICKLE_TEXT},
+    ['T'] = {COUNTED, 4, PICKLE_TEXT},
+    [0x8c] = {COUNTED, 1, PICKLE_TEXT},
+    ['X'] = {COUNTED, 4, PICKLE_TEXT},
+    [0x8d] = {COUNTED, 8, PICKLE_TEXT},
+    ['C'] = {COUNTED, 1, PICKLE_OTHER},
+    ['B'] = {COUNTED, 4, PICKLE_OTHER},
+    [0x8e] = {COUNTED, 8, PICKLE_OTHER},
+    [0x96] = {COUNTED, 8, PICKLE_OTHER},
+    ['c'] = {LINES, 2, PICKLE_GLOBAL},
+    ['I'] = {LINES, 1, PICKLE_OTHER}, /* Python 2's integers of 64 bits */
 };
 
-static void skip_line(struct pickles *in)
+static enum wholeness pass_line(struct pickle *pickle, struct pickle_op *op)
 {
-    while (in->at < in->length && in->bytes[in->at++] != '\n')
-        continue;
-}
-
-/* Passes one pickle of protocol 2. WHOLE_NO if the bytes end first. */
-static enum wholeness skip_pickle(struct pickles *in)
-{
-    for (in->strings = 0; in->at < in->length;) {
-        int code = in->bytes[in->at++];
-        if (code == '.')
+    op->text_at = pickle->at;
+    for (unsigned char c; span_read(pickle->file, pickle->at++, &c, 1);) {
+        op->text_length = pickle->at - 1 - op->text_at;
+        if (c == '\n')
             return WHOLE_YES;
-        if (!code)
+        if (c <= ' ' || op->text_length > LINE_BYTES_MAX)
             return WHOLE_UNKNOWN;
-        unsigned counted = strchr("XT\x8b", code) ? 4 : strchr("U\x8a", code) ? 1 : 0;
-        if (counted) {
-            in->strings++;
-            in->at += counted + (in->at + counted <= in->length ? little_endian(in->bytes + in->at, counted) : 0);
-        } else if (code == 'c') {
-            skip_line(in);
-            skip_line(in);
-        } else if (strchr("\x80Kqh", code)) {
-            in->at += 1;
-        } else if (strchr("MJrjG", code)) {
-            in->at += code == 'M' ? 2 : code == 'G' ? 8 : 4;
-        } else if (!strchr("()]}012NQRabdelostu\x81\x85\x86\x87\x88\x89", code)) {
-            return WHOLE_UNKNOWN;
-        }
     }
     return WHOLE_NO;
 }
 
-/* The element sizes in use, as bits. A storage of a kind that is not listed makes it 0. */
-static unsigned element_sizes(const struct pickles *in)
+enum wholeness pickle_step(struct pickle *pickle, struct pickle_op *op)
 {
-    static const struct {
-        const char *name;
-        unsigned size;
-    } kinds[] = {{"\nFloat", 4}, {"\nDouble", 8}, {"\nHalf", 2}, {"\nBFloat16", 2}, {"\nLong", 8},
-                 {"\nInt", 4},   {"\nShort", 2},  {"\nChar", 1}, {"\nByte", 1},     {"\nBool", 1}};
-    unsigned sizes = 0;
-    const unsigned char *end = in->bytes + in->at;
-    for (const unsigned char *at = in->bytes; (at = memmem(at, (size_t)(end - at), "Storage\n", 8)); at++) {
-        unsigned size = 0;
-        for (size_t i = 0; i < COUNT_OF(kinds); i++)
-            if (memcmp(at - strlen(kinds[i].name), kinds[i].name, strlen(kinds[i].name)) == 0)
-                size = kinds[i].size;
-        if (!size)
-            return 0;
-        sizes |= size;
-    }
-    return sizes;
-}
-
-/* Each storage is a count and its elements. Which one has which element size is not known, so all are tried. */
-static enum wholeness check_storages(int fd, uint64_t size, const struct pickles *in)
-{
-    unsigned sizes = element_sizes(in);
-    uint64_t ends[TORCH_GUESSES_MAX] = {in->at}, next[TORCH_GUESSES_MAX];
-    size_t guesses = 1;
-    for (size_t storage = 0; sizes && guesses && storage < in->strings; storage++) {
-        size_t found = 0;
-        for (size_t i = 0; i < guesses; i++) {
-            unsigned char count[8];
-            if (tree_read(fd, ends[i], count, sizeof count) < 0)
-                continue;
-            for (unsigned element = 1; element <= 8; element *= 2) {
-                if (!(sizes & element) || little_endian(count, 8) > (size - ends[i] - 8) / element)
-                    continue;
-                if (found == TORCH_GUESSES_MAX)
-                    return WHOLE_UNKNOWN;
-                next[found++] = ends[i] + 8 + little_endian(count, 8) * element;
-            }
-        }
-        memcpy(ends, next, found * sizeof *next);
-        guesses = found;
-    }
-    for (size_t i = 0; i < guesses; i++)
-        if (!sizes || ends[i] == size)
-            return WHOLE_UNKNOWN;
-    return WHOLE_NO;
-}
-
-/* Five pickles, of which the last lists the storages that follow. */
-static enum wholeness check_torch(int fd, uint64_t size)
-{
-    size_t length = size < TORCH_HEAD_MAX ? (size_t)size : TORCH_HEAD_MAX;
-    auto_free unsigned char *bytes = mem_alloc(length, 1);
-    struct pickles in = {.bytes = bytes, .length = length};
-    if (tree_read(fd, 0, bytes, length) < 0)
+    unsigned char code, bytes[8];
+    if (!span_read(pickle->file, pickle->at, &code, 1))
         return WHOLE_NO;
-    for (int i = 0; i < TORCH_PICKLES; i++) {
-        enum wholeness whole = skip_pickle(&in);
-        if (whole != WHOLE_YES)
-            return length == size ? whole : WHOLE_UNKNOWN;
+    const struct opcode *opcode = &opcodes[code];
+    *op = (struct pickle_op){.role = opcode->role};
+    pickle->at++;
+    if (opcode->argument == NO_OPCODE)
+        return WHOLE_UNKNOWN;
+    if (opcode->argument == LINES) {
+        enum wholeness whole = pass_line(pickle, op);
+        return whole == WHOLE_YES && opcode->width > 1 ? pass_line(pickle, op) : whole;
     }
-    return check_storages(fd, size, &in);
+
+    if (opcode->width && !span_read(pickle->file, pickle->at, bytes, opcode->width))
+        return WHOLE_NO;
+    pickle->at += opcode->width;
+    op->number = op->role == PICKLE_PUT && !opcode->width ? pickle->puts : little_endian(bytes, opcode->width);
+    if (op->role == PICKLE_PUT || op->role == PICKLE_STOP)
+        pickle->puts = op->role == PICKLE_PUT ? pickle->puts + 1 : 0;
+    if (opcode->argument == FIXED)
+        return op->role == PICKLE_FRAME && op->number > FRAME_BYTES_MAX ? WHOLE_UNKNOWN : WHOLE_YES;
+
+    op->text_at = pickle->at;
+    op->text_length = op->number;
+    if (op->text_length > pickle->file->size - pickle->at)
+        return op->text_length > COUNTED_BYTES_MAX ? WHOLE_UNKNOWN : WHOLE_NO;
+    pickle->at += op->text_length;
+    if (op->role == PICKLE_NUMBER) {
+        bool fits = op->text_length <= sizeof bytes && span_read(pickle->file, op->text_at, bytes, op->text_length);
+        op->number = fits ? little_endian(bytes, (unsigned)op->text_length) : 0;
+    }
+    return WHOLE_YES;
 }
 
-enum wholeness pickle_check(int fd, uint64_t size)
+/* Also where the file ends after the first byte. */
+static bool begins_at(struct span *file, uint64_t at)
 {
-    unsigned char head[sizeof TORCH_MAGIC - 1];
-    if (tree_read(fd, 0, head, sizeof head) < 0 || memcmp(head + 2, &TORCH_MAGIC[2], sizeof head - 2) != 0) {
-        /* From protocol 4 on, a frame's length comes before PyTorch's number. */
-        unsigned char framed[sizeof head - 2];
-        bool torch =
-            tree_read(fd, 11, framed, sizeof framed) == 0 && memcmp(framed, &TORCH_MAGIC[2], sizeof framed) == 0;
-        return torch ? WHOLE_UNKNOWN : pickle_check_end(fd, size);
+    unsigned char protocol;
+    return SPAN_HAS(file, at, "\x80") && (!span_read(file, at + 1, &protocol, 1) || (protocol >= 2 && protocol <= 5));
+}
+
+/* One random file in 16,384 has a pickle's first two bytes, and one random byte in five is an opcode. */
+bool pickle_shows(struct span *file)
+{
+    enum { BITS_ENOUGH = 20, BITS_OF_OPCODE = 2, BITS_OF_PUT_IN_TURN = 14 };
+    struct pickle pickle = {.file = file, .at = 2};
+    struct pickle_op op;
+    if (!begins_at(file, 0))
+        return false;
+    for (unsigned bits = 0; bits < BITS_ENOUGH;) {
+        uint64_t at = pickle.at;
+        if (pickle_step(&pickle, &op) != WHOLE_YES)
+            return false;
+        if (op.role == PICKLE_FRAME)
+            return true;
+        if (op.role == PICKLE_STOP)
+            return bits && (pickle.at == file->size || begins_at(file, pickle.at));
+        bool in_turn = op.role == PICKLE_PUT && pickle.at > at + 1 && op.number + 1 == pickle.puts;
+        bits += in_turn ? BITS_OF_PUT_IN_TURN : BITS_OF_OPCODE;
     }
-    return check_torch(fd, size);
+    return true;
+}
+
+/* joblib writes raw arrays between the opcodes, right after its own name. Only the last byte can tell then. */
+static bool is_joblib(struct span *file, uint64_t lost_at)
+{
+    static const char name[] = "joblib.numpy_pickle";
+    char before[4096];
+    size_t length = lost_at < sizeof before ? (size_t)lost_at : sizeof before;
+    return span_read(file, lost_at - length, before, length) && memmem(before, length, name, sizeof name - 1);
+}
+
+enum wholeness pickle_check(struct span *file)
+{
+    struct pickle pickle = {.file = file};
+    while (begins_at(file, pickle.at)) {
+        for (struct pickle_op op = {0}; op.role != PICKLE_STOP;) {
+            uint64_t at = pickle.at;
+            enum wholeness whole = pickle_step(&pickle, &op);
+            if (whole != WHOLE_YES && is_joblib(file, at))
+                return SPAN_HAS(file, file->size - 1, ".") ? WHOLE_UNKNOWN : WHOLE_NO;
+            if (whole != WHOLE_YES)
+                return whole;
+            if (op.role != PICKLE_FRAME)
+                continue;
+            if (op.number > file->size - pickle.at)
+                return WHOLE_NO;
+            /* Only a frame that may hold the pickle's end is read, so a huge file costs few reads. */
+            if (op.number && !SPAN_HAS(file, pickle.at + op.number - 1, "."))
+                pickle.at += op.number;
+        }
+    }
+    return WHOLE_UNKNOWN;
 }

@@ -14,62 +14,62 @@ enum { FOOTER_BYTES = 48, SHARDS_MAX = 99999, KEY_BYTES_COUNTED = 1024 };
 enum { FIELD_SHARDS = 1, FIELD_DTYPE = 1, FIELD_SHARD = 3, FIELD_OFFSET = 4, FIELD_SIZE = 5, FIELD_CRC = 6, FIELDS };
 enum { DT_STRING = 7, DT_VARIANT = 21 };
 
-struct span {
+struct bytes {
     const unsigned char *at;
     uint64_t left;
     bool bad;
 };
 
-static struct span take(struct span *span, uint64_t length)
+static struct bytes take(struct bytes *in, uint64_t length)
 {
-    if (span->bad || length > span->left) {
-        *span = (struct span){.at = span->at, .bad = true};
-        return *span;
+    if (in->bad || length > in->left) {
+        *in = (struct bytes){.at = in->at, .bad = true};
+        return *in;
     }
-    struct span part = {.at = span->at, .left = length};
-    span->at += length;
-    span->left -= length;
+    struct bytes part = {.at = in->at, .left = length};
+    in->at += length;
+    in->left -= length;
     return part;
 }
 
-static uint64_t take_fixed(struct span *span, unsigned length)
+static uint64_t take_fixed(struct bytes *in, unsigned length)
 {
-    struct span part = take(span, length);
+    struct bytes part = take(in, length);
     return part.bad ? 0 : little_endian(part.at, length);
 }
 
-static uint64_t take_varint(struct span *span)
+static uint64_t take_varint(struct bytes *in)
 {
     uint64_t value = 0, byte = 0x80;
     for (unsigned shift = 0; shift < 64 && (byte & 0x80); shift += 7) {
-        byte = take_fixed(span, 1);
+        byte = take_fixed(in, 1);
         value |= (byte & 0x7f) << shift;
     }
     return value;
 }
 
 /* The entries of the block that the next handle points to. A compressed block is bad: TensorFlow writes none. */
-static struct span take_block(struct span *handle, struct span file)
+static struct bytes take_block(struct bytes *handle, struct bytes file)
 {
     take(&file, take_varint(handle));
-    struct span block = take(&file, take_varint(handle));
+    struct bytes block = take(&file, take_varint(handle));
     if (handle->bad || take_fixed(&file, 1) != 0 || file.bad || block.left < 4)
-        return (struct span){.at = file.at, .bad = true};
+        return (struct bytes){.at = file.at, .bad = true};
     uint64_t restarts = 4 * (little_endian(block.at + block.left - 4, 4) + 1);
     return take(&block, block.left - restarts);
 }
 
 /* `key` holds the last key, which shares its start with this one. */
-static struct span take_value(struct span *block, struct buf *key)
+static struct bytes take_value(struct bytes *block, struct buf *key)
 {
     uint64_t shared = take_varint(block), own = take_varint(block), value = take_varint(block);
-    struct span rest = take(block, own);
+    struct bytes rest = take(block, own);
     key->length = shared < key->length ? (size_t)shared : key->length;
     buf_add(key, rest.at, (size_t)rest.left);
     return take(block, value);
 }
 
-static bool read_fields(struct span message, uint64_t fields[FIELDS])
+static bool read_fields(struct bytes message, uint64_t fields[FIELDS])
 {
     while (message.left) {
         uint64_t tag = take_varint(&message), value = 0;
@@ -96,7 +96,7 @@ static bool is_per_worker(const char *name, uint64_t type)
     return type == DT_VARIANT;
 }
 
-static bool add_value(struct tf_index *index, const struct buf *key, struct span value)
+static bool add_value(struct tf_index *index, const struct buf *key, struct bytes value)
 {
     uint64_t fields[FIELDS] = {0};
     if (!read_fields(value, fields))
@@ -120,16 +120,16 @@ static bool add_value(struct tf_index *index, const struct buf *key, struct span
     return fields[FIELD_SHARD] < index->shards;
 }
 
-static bool read_table(struct span file, struct tf_index *index)
+static bool read_table(struct bytes file, struct tf_index *index)
 {
-    struct span footer = {.at = file.at + file.left - FOOTER_BYTES, .left = FOOTER_BYTES};
+    struct bytes footer = {.at = file.at + file.left - FOOTER_BYTES, .left = FOOTER_BYTES};
     take_varint(&footer); /* the handle of a block that is not used */
     take_varint(&footer);
-    struct span blocks = take_block(&footer, file);
+    struct bytes blocks = take_block(&footer, file);
     auto_buf struct buf key = {0};
     uint64_t unread = file.left; /* handles that overlap must not multiply the work */
     while (blocks.left) {
-        struct span handle = take_value(&blocks, &key), block = take_block(&handle, file);
+        struct bytes handle = take_value(&blocks, &key), block = take_block(&handle, file);
         if (block.bad || block.left > unread)
             return false;
         for (unread -= block.left; block.left;)
@@ -155,7 +155,7 @@ enum wholeness tf_index_read(int fd, uint64_t size, struct tf_index *index)
     /* A table starts with a zero. What does not is another program's index, and not ours to judge. */
     if (size < FOOTER_BYTES || little_endian(bytes + size - 8, 8) != TABLE_MAGIC)
         return bytes[0] ? WHOLE_UNKNOWN : WHOLE_NO;
-    if (read_table((struct span){.at = bytes, .left = size}, index))
+    if (read_table((struct bytes){.at = bytes, .left = size}, index))
         return WHOLE_YES;
     tf_index_done(index);
     return WHOLE_UNKNOWN;

@@ -196,20 +196,36 @@ static int leave_out(struct snapshot *snapshot, struct name_index *index, struct
     return 0;
 }
 
+static enum wholeness wholeness_of(const struct snapshot *snapshot, const struct snapshot_entry *entry, int fd)
+{
+    const struct manifest_file *stored = manifest_find(snapshot->rules->base, entry->file.path);
+    struct span bytes;
+    span_init(&bytes, fd, entry->file.size, snapshot->rules->progress);
+    return format_check(&bytes, entry->file.path, stored && stored->structure == STRUCTURE_KNOWN);
+}
+
 static int check_model(struct snapshot *snapshot, struct name_index *index, struct snapshot_entry *entry,
                        int64_t *quiet_ms, struct err *err)
 {
     const struct snapshot_rules *rules = snapshot->rules;
     auto_close int fd = snapshot_open(snapshot, entry, err);
-    enum wholeness whole = fd < 0 ? WHOLE_NO : format_check(fd, entry->file.path, entry->file.size);
     if (fd < 0 && (err->kind != ERR_CHANGED || !rules->live))
         return -1;
 
-    bool open = rules->live && snapshot_is_open(snapshot, entry);
-    if (!rules->live || (fd >= 0 && !open && snapshot_has_rested(snapshot, entry, rules->quiet_ms)))
-        return whole == WHOLE_NO ? leave_out(snapshot, index, entry, "is incomplete", err) : 0;
-    if (rules->refused_often && whole == WHOLE_YES && !open && snapshot_has_rested(snapshot, entry, SHORT_QUIET_MS)) {
+    bool closed = fd >= 0 && !(rules->live && snapshot_is_open(snapshot, entry));
+    if (!rules->live || (closed && snapshot_has_rested(snapshot, entry, rules->quiet_ms)))
+        return wholeness_of(snapshot, entry, fd) == WHOLE_NO ? leave_out(snapshot, index, entry, "is incomplete", err)
+                                                             : 0;
+    if (rules->refused_often && closed && snapshot_has_rested(snapshot, entry, SHORT_QUIET_MS) &&
+        wholeness_of(snapshot, entry, fd) == WHOLE_YES) {
         *quiet_ms = SHORT_QUIET_MS;
+        return 0;
+    }
+    /* Whole and never at rest, like a history of pickles or a mapped array: only its name could say that it is a save.
+     */
+    if (rules->refused_long && fd >= 0 && name_kind(entry->file.path) != FILE_MODEL &&
+        wholeness_of(snapshot, entry, fd) != WHOLE_NO) {
+        entry->kind = name_kind(entry->file.path);
         return 0;
     }
     /* A save under way is worth a wait, since the other files that have changed may belong to it. */

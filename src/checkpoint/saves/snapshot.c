@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "../formats/formats.h"
 #include "tfsup/base/limits.h"
 #include "tfsup/base/log.h"
 
@@ -55,6 +56,23 @@ static void reuse_stored(struct snapshot *snapshot, struct snapshot_entry *entry
     file->mtime_us = stored->mtime_us;
 }
 
+/* Content makes a model file, whatever it is called. Of an unchanged file the manifest tells, so that is not read. */
+static void note_structure(const struct snapshot *snapshot, struct snapshot_entry *entry)
+{
+    struct manifest_file *file = &entry->file, *stored = manifest_find(snapshot->rules->base, file->path);
+    if (file->key && stored->structure != STRUCTURE_UNSEEN) {
+        file->structure = stored->structure;
+    } else {
+        struct span bytes;
+        span_init(&bytes, entry->fd, file->size, snapshot->rules->progress);
+        file->structure = format_shows_kind(&bytes) ? STRUCTURE_KNOWN : STRUCTURE_NONE;
+        if (file->key)
+            stored->structure = file->structure;
+    }
+    if (file->structure == STRUCTURE_KNOWN || (stored && stored->structure == STRUCTURE_KNOWN))
+        entry->kind = FILE_MODEL;
+}
+
 struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct folder *folder, const char *name,
                                     enum file_kind kind, struct err *err)
 {
@@ -77,9 +95,11 @@ struct snapshot_entry *snapshot_add(struct snapshot *snapshot, const struct fold
                                          .mode = info.st_mode & 0777,
                                          .stamp = stamp};
     reuse_stored(snapshot, entry);
+    if (kind != FILE_TENSORS)
+        note_structure(snapshot, entry);
 
     /* Other files leave the last pins to checkpoints, which trainers delete as they go. */
-    size_t reserved = kind == FILE_PLAIN || kind == FILE_LOG ? PINS_MAX / 4 : 0;
+    size_t reserved = kind_is_checkpoint(entry->kind) ? 0 : PINS_MAX / 4;
     if (!entry->file.key && snapshot->pins_left > reserved)
         snapshot->pins_left--;
     else

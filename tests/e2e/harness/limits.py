@@ -19,10 +19,13 @@ MNT_DETACH = 2
 
 
 @contextlib.contextmanager
-def tmpfs(path):
+def tmpfs(path, size="50%"):
     """A disk would take far longer to make, sync and delete so many files."""
     path.mkdir()
-    if namespaces.libc.mount(b"none", bytes(path), b"tmpfs", ctypes.c_ulong(0), b"nr_inodes=4m") != 0:
+    if (
+        namespaces.libc.mount(b"none", bytes(path), b"tmpfs", ctypes.c_ulong(0), f"nr_inodes=4m,size={size}".encode())
+        != 0
+    ):
         raise OSError(ctypes.get_errno(), f"mount a tmpfs on {path}")
     try:
         yield path
