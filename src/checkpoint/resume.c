@@ -1,6 +1,7 @@
 /* The start of an attempt: takes the directory, commits what an earlier run left in it, chooses and restores. */
 #include <inttypes.h>
 
+#include "directory/names.h"
 #include "history/survey.h"
 #include "restore/restore.h"
 #include "restore/swap.h"
@@ -157,12 +158,42 @@ static int restore(struct checkpoint *checkpoint, const struct workspace *worksp
     return 0;
 }
 
+static int list_stale(void *paths, const struct folder *folder, struct err *err)
+{
+    (void)err;
+    for (size_t i = 0; i < folder->files.count; i++)
+        if (name_kind(folder->files.items[i]) != FILE_LOG)
+            strlist_add_owned(paths, mem_format("%s%s", folder->path, folder->files.items[i]));
+    return 0;
+}
+
+/* The gang's leader has committed whatever it held, so with nothing to restore it starts from nothing, and all must. */
+static int set_stale_aside(struct checkpoint *checkpoint, const struct workspace *workspace, struct err *err)
+{
+    auto_done(swap_done) struct swap swap = {.workspace = workspace, .aside = -1};
+    auto_strlist struct strlist stale = {0};
+    auto_close int lead = -1;
+    if (checkpoint->leader || !checkpoint->config.url || !workspace_lead(workspace, &lead) ||
+        workspace_claim(workspace, &checkpoint->claim))
+        return 0;
+    struct walk walk = {
+        .exclude = checkpoint->config.exclude, .progress = workspace->progress, .visit = list_stale, .context = &stale};
+    int result = tree_walk(workspace->root, &walk, err);
+    for (size_t i = 0; i < stale.count && result == 0; i++) {
+        result = swap_move_aside(&swap, stale.items[i], err);
+        meter_tick(workspace->progress);
+    }
+    swap_report(&swap, "that neither the store nor the leader has");
+    return result;
+}
+
 int checkpoint_restore(struct checkpoint *checkpoint, const struct generation *generation, struct err *err)
 {
     auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
     if (!checkpoint->lineage.store)
         return 0;
-    if (enter(checkpoint, &workspace, err) < 0 || restore(checkpoint, &workspace, generation, err) < 0)
+    if (enter(checkpoint, &workspace, err) < 0 || restore(checkpoint, &workspace, generation, err) < 0 ||
+        (!generation->number && set_stale_aside(checkpoint, &workspace, err) < 0))
         return -1;
     workspace_claim(&workspace, &checkpoint->claim);
     return 0;

@@ -142,9 +142,29 @@ TEST(checkpoints_that_only_another_task_has_are_named)
     assert_int_equal(checkpoint_warn_unstored(task("fresh"), &err), 0);
 }
 
+TEST(stale_files_stay_where_a_leader_or_another_task_holds_the_directory)
+{
+    const struct generation none = {0};
+    OK(checkpoint_choose(task("a"), true, 0, &got, &err));
+    put("a/model.bin", "the leader's");
+    OK(checkpoint_restore(task("a"), &none, &err));
+    assert_int_equal(count("a/model.bin"), 1);
+
+    OK(checkpoint_restore(task("b"), &none, &err));
+    put("b/model.bin", "a running task's");
+    OK(checkpoint_restore(task("b"), &none, &err));
+    assert_int_equal(count("b/model.bin"), 1);
+
+    end_tasks();
+    OK(checkpoint_restore(task("b"), &none, &err));
+    assert_int_equal(count("b/model.bin"), 0);
+    assert_int_equal(count("b/.tfsup/aside/*/model.bin"), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        RIG_TEST(stale_files_stay_where_a_leader_or_another_task_holds_the_directory),
         RIG_TEST(a_store_that_turns_empty_takes_no_commit),
         RIG_TEST(a_second_leader_keeps_out_of_the_directory),
         RIG_TEST(a_killed_leader_does_not_block_the_next),

@@ -70,7 +70,9 @@ static bool all_fit(struct gang *gang)
         return refuse_to_start(
             gang, cause_of(CAUSE_FATAL, EXIT_SETUP, "the tasks that joined make no cluster: %s", err.text));
     for (uint32_t rank = 1; rank < gang->cluster.count; rank++) {
-        if (trains_in_step(gang, rank) && gang->leader.members[rank].who->has_store != gang->self.has_store)
+        /* A task with a store takes "nothing to restore" to mean that the leader holds nothing either. */
+        bool has_store = gang->leader.members[rank].who->has_store;
+        if ((trains_in_step(gang, rank) || has_store) && has_store != gang->self.has_store)
             return refuse_to_start(gang,
                                    cause_of(CAUSE_FATAL, EXIT_SETUP,
                                             "only one of %s and %s has a --checkpoint-url, so they would resume from "
@@ -123,8 +125,9 @@ void barrier_lost(struct gang *gang)
 static bool directories_agree(struct gang *gang)
 {
     const struct member *members = gang->leader.members;
-    const char *remedy = gang->self.has_store ? "put the checkpoint to go on from into both, or empty both"
-                                              : "set --checkpoint-url, share one directory, or empty both";
+    const char *remedy = gang->self.has_store
+                             ? "put the checkpoint to go on from into both, or empty both"
+                             : "set --checkpoint-url, share one directory, or --checkpoint-exclude what is no state";
     for (uint32_t rank = 1; rank < gang->cluster.count && gang->self.has_dir; rank++) {
         if (trains_in_step(gang, rank) && members[rank].who->has_dir &&
             strcmp(members[rank].fingerprint.text, members[0].fingerprint.text) != 0)

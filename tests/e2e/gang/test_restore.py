@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from harness.faults import after, fail
+from harness.trees import read_tree, write_tree
 
 OWN_DIRS = ("--checkpoint-dir", "{name}.ckpt")
 SHOW_STEP = {"AT_START": 'echo "resumes from $(cat $TFSUP_CHECKPOINT_DIR/step)."'}
@@ -118,14 +119,45 @@ def test_with_no_store_workers_in_step_compare_their_directories(gang, workdir, 
         assert "directories of worker-0 and worker-1 differ" in job.last_line("worker-1")
 
 
-def test_with_an_empty_store_a_checkpoint_that_only_a_worker_has_stops_the_start(gang, workdir):
-    (workdir / "worker-1.ckpt").mkdir()
-    (workdir / "worker-1.ckpt/model.msgpack").write_text("weights")
-    job = gang(*OWN_DIRS, "--checkpoint-url", "store")
-    for name in job.names:
-        job.start(name)
-    assert set(job.codes().values()) == {123}
-    assert "put the checkpoint to go on from into both" in job.last_line("worker-0")
+@pytest.mark.parametrize("name", ["model.bin", "model.msgpack", "step-9/state"])
+def test_with_an_empty_store_what_only_a_worker_has_goes_aside(gang, workdir, name):
+    kept = {"train.log": b"a log", "data.cache": b"excluded"}
+    write_tree(workdir / "worker-1.ckpt", {name: b"stale", **kept})
+    show = {"AT_START": 'echo "finds" $(ls $TFSUP_CHECKPOINT_DIR) "."'}
+    job = gang(*OWN_DIRS, "--checkpoint-url", "store", "--checkpoint-exclude", "*.cache", env=show).start_all()
+    assert "finds .\n" in job["worker-0"].stdout
+    assert "finds data.cache train.log .\n" in job["worker-1"].stdout
+    assert "moved aside 1 local files that neither the store nor the leader has" in job["worker-1"].stderr
+    assert [path.read_bytes() for path in workdir.glob(f"worker-1.ckpt/.tfsup/aside/*/{name}")] == [b"stale"]
+
+
+def test_with_an_empty_store_a_worker_moves_nothing_in_the_leaders_directory(gang, workdir):
+    # The state file names a checkpoint that is not there, so the leader cannot commit.
+    files = {"checkpoint": b'model_checkpoint_path: "ckpt-1"\n', "model.bin": b"the leader's"}
+    write_tree(workdir / "shared", files)
+    gang("--checkpoint-dir", "shared", "--checkpoint-url", "store", workers=3).start_all()
+    assert not (workdir / "store/commits").exists()
+    assert read_tree(workdir / "shared") == files
+
+
+def test_a_store_that_the_leader_lacks_is_refused_whatever_the_role(gang, workdir):
+    write_tree(workdir / "shared", {"model.bin": b"the leader's"})
+    job = gang("--checkpoint-dir", "shared", workers=1, ps=1)
+    job.start("worker-0")
+    job.start("ps-0", "--checkpoint-url", "store")
+    assert set(job.codes().values()) == {125}
+    assert read_tree(workdir / "shared") == {"model.bin": b"the leader's"}
+
+
+@pytest.mark.parametrize(("name", "code"), [("args.json", 0), ("model.bin", 123), ("state.json", 123)])
+def test_with_no_store_a_restart_needs_the_same_state_and_not_the_same_settings(gang, name, code):
+    job = gang(*OWN_DIRS, "--max-restarts", "1").start_all()
+    job.tell("worker-0", f"echo 1 >$TFSUP_CHECKPOINT_DIR/{name}; exit 1")
+    if code == 0:
+        job.wait_for_attempt(1)
+        job.finish()
+    assert set(job.codes().values()) == {code}
+    assert ("--checkpoint-exclude what is no state" in job.last_line("worker-1")) == (code != 0)
 
 
 def test_a_worker_without_the_store_is_refused(gang):
