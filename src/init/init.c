@@ -56,21 +56,27 @@ static struct pollfd wanted_by(const struct helper *helper, int64_t *deadline_ms
 
 bool init_wait(struct init *init, int64_t deadline_ms)
 {
-    enum { SIGNALS, LOG, HELPERS };
-    struct pollfd ready[HELPERS + MOST_HELPERS] = {
-        [SIGNALS] = {.fd = init->signals, .events = POLLIN},
-        [LOG] = {.fd = log_pending() ? STDERR_FILENO : -1, .events = POLLOUT},
-    };
-    for (size_t i = 0; i < init->helper_count; i++)
-        ready[HELPERS + i] = wanted_by(init->helpers[i], &deadline_ms);
+    /* Only what is open goes in: poll refuses more entries than the limit of open files. */
+    struct pollfd polled[2 + MOST_HELPERS] = {{.fd = init->signals, .events = POLLIN}};
+    const struct pollfd *of_helper[MOST_HELPERS] = {0}, *of_log = NULL;
+    nfds_t count = 1;
+    for (size_t i = 0; i < init->helper_count; i++) {
+        polled[count] = wanted_by(init->helpers[i], &deadline_ms);
+        if (polled[count].fd >= 0)
+            of_helper[i] = &polled[count++];
+    }
+    if (log_pending()) {
+        polled[count] = (struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT};
+        of_log = &polled[count++];
+    }
 
-    poll(ready, HELPERS + init->helper_count, clock_timeout(deadline_ms));
+    poll(polled, count, clock_timeout(deadline_ms));
 
     for (size_t i = 0; i < init->helper_count; i++)
-        init->helpers[i]->ready = ready[HELPERS + i].revents;
-    if (ready[LOG].revents)
+        init->helpers[i]->ready = of_helper[i] && of_helper[i]->revents;
+    if (of_log && of_log->revents)
         log_flush(0);
-    return ready[SIGNALS].revents;
+    return polled[0].revents;
 }
 
 int init_next_signal(const struct init *init)

@@ -229,3 +229,12 @@ def test_init_only_skips_peers_and_stores(tfsup, workdir):
     whole = tfsup.run(*trainer, env=job, pid1=True)
     assert json.loads(whole.stdout)["cluster"] == {"worker": ["127.0.0.1:2222"]}
     assert committed(workdir) == {"weights": "saved"}
+
+
+@pytest.mark.parametrize("limit", [6, 10])
+def test_a_low_limit_of_open_files_leaves_signals_working(tfsup, limit):
+    script = "echo up; exec sleep 1000"
+    task = tfsup.start("--health", "off", "sh", "-c", script, wrapper=["prlimit", f"--nofile={limit}"])
+    task.wait_for_log("up\n")
+    task.signal(signal.SIGTERM)
+    assert task.wait() == 143
