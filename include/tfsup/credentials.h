@@ -66,7 +66,7 @@ const char *aws_profile_value(const struct aws_files *files, const char *profile
 
 struct aws_setting {
     const char *value; /* NULL if it is not set */
-    char origin[160];  /* for messages */
+    char source[160];  /* the variable or profile, for messages */
 };
 
 /* The variable, else the chosen profile's key. */

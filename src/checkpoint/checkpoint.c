@@ -85,7 +85,7 @@ static int start(struct checkpoint *checkpoint, struct err *err)
     checkpoint->starting_url = checkpoint_url_split(config->restore_from, &checkpoint->choice.starting_number, err);
     if ((*store = open_store(checkpoint, checkpoint->starting_url, err)))
         return 0;
-    return config->url ? err_wrap(err, "the starting point") : -1;
+    return err_wrap(err, "the starting point");
 }
 
 struct checkpoint *checkpoint_open(const struct checkpoint_config *config, struct err *err)

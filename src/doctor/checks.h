@@ -76,7 +76,7 @@ void doctor_note(struct doctor *doctor, enum doctor_result result, const struct 
 
 /* Whether `dir` takes a file and, if it is of any size, how much more. */
 int doctor_try_directory(const char *dir, struct doctor_load *load, struct err *err);
-/* Adds up the files that an upload would take, and warns of those that it could not read. */
+/* Adds up the files that a commit or a copy would take, and warns of those that it could not read. */
 void doctor_weigh_directory(struct doctor *doctor, const char *dir, const struct strlist *exclude,
                             struct doctor_load *load);
 void doctor_check_space(struct doctor *doctor, const char *option, const struct doctor_load *load);
@@ -90,7 +90,7 @@ int doctor_find_generation(struct doctor *doctor, const char *url, uint64_t numb
 void doctor_try_store(struct doctor *doctor, const char *url, bool for_checkpoints, struct doctor_load *load);
 void doctor_tidy_store(struct doctor *doctor, const char *url);
 
-/* What the last upload would send. */
+/* What would be uploaded at the end. */
 uint64_t doctor_load_bytes(const struct doctor_load *load);
 void examine_grace(struct doctor *doctor);
 

@@ -1,4 +1,4 @@
-/* Whether the last upload fits between the trainer's SIGKILL and the platform's. */
+/* Whether the last commit and the output fit between the trainer's SIGKILL and the platform's. */
 #include <inttypes.h>
 
 #include "checks.h"

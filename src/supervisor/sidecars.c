@@ -43,6 +43,7 @@ static void tell_if_gone(struct supervisor *sup)
     if (!sup->sidecars_awaited || sup->sidecars[SIDECAR_OWN].keeper.pid ||
         sup->sidecars[SIDECAR_TENSORBOARD].keeper.pid)
         return;
+    assert(!sup->sidecars[SIDECAR_OWN].wanted && !sup->sidecars[SIDECAR_TENSORBOARD].wanted);
     sup->sidecars_awaited = false;
     supervisor_post(sup, (struct event){.kind = EVENT_SIDECARS_GONE});
 }

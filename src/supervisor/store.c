@@ -35,6 +35,7 @@ static void try_request(struct supervisor *sup)
                 .epoch = store->epoch},
     };
     store_order_send(&store->helper.channel, &order);
+    assert(store->helper.pid && !store->commits_live);
     store->helper.deadline_ms = clock_now_ms() + SILENCE_MS;
 }
 
@@ -68,6 +69,7 @@ static struct answer answer_of(const struct store_request *request, const struct
 static void on_answer(struct supervisor *sup, const struct store_result *result)
 {
     struct store_end *store = &sup->store;
+    assert(store->open);
     store->open = false;
     store->epoch = result->epoch;
     store->helper.deadline_ms = CLOCK_NEVER;
@@ -178,6 +180,7 @@ void store_begin_live_commits(struct supervisor *sup)
 {
     const struct options *options = sup->options;
     struct store_end *store = &sup->store;
+    assert(!store->open);
     store->commits_live =
         options->checkpoint_url && options->lifecycle.has_store && options->commit_interval_ms && sup->life.leader;
     if (!store->commits_live)

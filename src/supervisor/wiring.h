@@ -25,6 +25,12 @@ struct peers_end {
     bool has_verdict;
 };
 
+/*
+ *     idle --store_ask--> open --an answer, the third lost helper, or store_cancel--> idle
+ *     idle --store_begin_live_commits--> committing live --store_ask or store_cancel--> open or idle
+ *
+ * It is never open and committing live at once. An open request has a helper and a deadline, and gets one answer.
+ */
 struct store_end {
     struct helper helper;
     bool open; /* `request` has no answer yet */
@@ -51,6 +57,11 @@ struct code_end {
     char *workdir;         /* absolute; NULL where the trainer keeps ours */
 };
 
+/*
+ *     off --sidecars_start--> wanted --sidecars_stop--> stopping --its keeper is lost--> off
+ *
+ * One that is wanted again while it stops gets its next keeper after the last. None is wanted while they are awaited.
+ */
 struct sidecar {
     struct helper keeper;
     bool wanted, stopping;

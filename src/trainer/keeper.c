@@ -1,4 +1,12 @@
-/* The helper that a sidecar runs under. */
+/*
+ * The helper that a sidecar runs under.
+ *
+ *     running --its first process ends--> ending the rest --> pausing --> running
+ *
+ * A stop, or the supervisor's end, cuts the running or the pause short, and nothing starts after it. A start comes only
+ * once all of the last one's processes are gone.
+ */
+#include <assert.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -86,6 +94,7 @@ static void end_processes(struct keeper *keeper)
 
 static void run_once(struct keeper *keeper, const struct exec *exec, const char *title)
 {
+    assert(!keeper->stopped);
     pid_t pid = process_fork();
     if (pid == 0)
         exec_command(exec, -1, title);
@@ -128,7 +137,7 @@ int keeper_serve(const struct exec *exec, const char *title, const char *if_miss
         return EXIT_SETUP;
     }
 
-    for (int64_t pause_ms = 0; !keeper.stopped;) {
+    for (unsigned quick_ends = 0; !keeper.stopped;) {
         int64_t began_ms = clock_now_ms(), again_ms = CLOCK_NEVER;
         run_once(&keeper, exec, title);
         if (keeper.stopped)
@@ -138,8 +147,9 @@ int keeper_serve(const struct exec *exec, const char *title, const char *if_miss
             err_hint(&err, "%s", if_missing);
             log_err(LOG_LEVEL_WARN, &err);
         } else {
-            bool afresh = !pause_ms || clock_now_ms() - began_ms >= STEADY_MS;
-            pause_ms = afresh ? FIRST_PAUSE_MS : clock_earlier(2 * pause_ms, LONGEST_PAUSE_MS);
+            if (clock_now_ms() - began_ms >= STEADY_MS)
+                quick_ends = 0;
+            int64_t pause_ms = clock_doubled(FIRST_PAUSE_MS, quick_ends++, LONGEST_PAUSE_MS);
             again_ms = clock_now_ms() + pause_ms;
             log_warn("%s exited %d; starting it again in %s", title, keeper.code, duration_phrase(pause_ms).text);
         }

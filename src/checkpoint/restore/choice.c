@@ -32,32 +32,22 @@ static int pick(struct store *store, const struct history *history, uint64_t bel
     return err_hint(err, "repair the store, or use a new checkpoint URL to start from zero");
 }
 
-/*
- * A number leaves nothing to fall back on, and a starting point that is missing is never a start from zero. Errors say
- * which store they mean only where the job has two.
- */
+/* A number leaves nothing to fall back on, and a starting point that is missing is never a start from zero. */
 static int pick_starting_point(struct choice *choice, uint64_t below, struct generation *chosen, struct err *err)
 {
+    struct store *store = choice->starting_point ? choice->starting_point : choice->lineage->store;
     auto_history struct history history = {0};
-    auto_manifest struct manifest manifest = {0};
     uint64_t number = choice->starting_number;
     if (number && below)
-        return choice->starting_point ? err_set(err, "generation %" PRIu64 " is damaged", number)
-                                      : err_set(err, "the generation that --restore-from names is damaged");
-    if (!choice->starting_point)
-        return history_find(choice->lineage->store, number, chosen, err);
-    if (!number) {
-        if (history_list(choice->starting_point, &history, err) < 0)
-            return -1;
-        return history.count ? pick(choice->starting_point, &history, below, chosen, err)
-                             : err_set(err, "it holds no generation");
-    }
-    if (history_load(choice->starting_point, number, &manifest, err) < 0) {
-        err->kind = ERR_OTHER;
+        return err_set(err, "generation %" PRIu64 ", which --restore-from names, is damaged", number);
+    if (!number && history_list(store, &history, err) < 0)
         return -1;
-    }
-    *chosen = manifest.generation;
-    return 0;
+    if (history.count)
+        return pick(store, &history, below, chosen, err);
+    if (history_find(store, number, chosen, err) == 0)
+        return 0;
+    err->kind = ERR_OTHER;
+    return -1;
 }
 
 /* Whether a writer has gone on since the choice began, so that what looked damaged may only have been pruned. */
@@ -97,7 +87,7 @@ int choice_make(struct choice *choice, uint64_t below, struct generation *chosen
     if (chosen->number || !choice->config->restore_from)
         return 0;
     if (pick_starting_point(choice, below, chosen, err) < 0)
-        return choice->starting_point ? err_wrap(err, "the starting point") : -1;
+        return err_wrap(err, "the starting point");
     chosen->starting_point = choice->starting_point;
     return 0;
 }

@@ -105,11 +105,11 @@ static int locate_instance(const struct aws_files *files, struct buf *base, stru
     if (aws_instance_is_disabled())
         return err_set(err, "AWS_EC2_METADATA_DISABLED is set");
     if (mode.value && !ipv6 && strcasecmp(mode.value, "ipv4") != 0)
-        return err_set(err, "%s must be IPv4 or IPv6", mode.origin);
+        return err_set(err, "%s must be IPv4 or IPv6", mode.source);
     if (!url.value)
         url.value = ipv6 ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
     if (http_endpoint_parse(url.value, &endpoint, err) < 0)
-        return err_wrap(err, "%s", url.origin);
+        return err_wrap(err, "%s", url.source);
     buf_format(base, "%s://%s%s/latest/", endpoint.secure ? "https" : "http", endpoint.host, endpoint.path);
     return 0;
 }

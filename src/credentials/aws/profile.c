@@ -215,7 +215,7 @@ struct aws_setting aws_setting(const struct aws_files *files, const char *variab
 {
     struct aws_setting setting = {.value = env_own(variable)};
     auto_free char *in_profile = mem_format("%s of profile \"%s\"", key, files->profile);
-    text_copy(setting.origin, sizeof setting.origin, setting.value ? variable : in_profile);
+    text_copy(setting.source, sizeof setting.source, setting.value ? variable : in_profile);
     if (!setting.value)
         setting.value = aws_profile_value(files, files->profile, key);
     return setting;
@@ -244,7 +244,7 @@ int aws_read_endpoint(const struct aws_files *files, const char *service, const 
     }
     if (!url.value || http_endpoint_parse(url.value, endpoint, err) == 0)
         return 0;
-    err_wrap(err, "%s", url.origin);
+    err_wrap(err, "%s", url.source);
     return err_hint(err, "write it like https://minio.example.com:9000");
 }
 

@@ -19,7 +19,7 @@ static const char *read_region(const struct s3 *s3, struct err *err)
     struct aws_setting region =
         aws_setting(&s3->files, env_own("AWS_REGION") ? "AWS_REGION" : "AWS_DEFAULT_REGION", "region");
     if (region.value && !s3_region_is_valid(region.value)) {
-        err_set(err, "%s is not the name of a region", region.origin);
+        err_set(err, "%s is not the name of a region", region.source);
         err_hint(err, "write it like eu-west-1");
         return NULL;
     }
@@ -35,7 +35,7 @@ static int read_choice(struct aws_setting setting, const char *const *words, str
             return i;
         buf_format(&all, "%s%s", i ? ", " : "", words[i]);
     }
-    err_set(err, "%s cannot be \"%s\"", setting.origin, setting.value);
+    err_set(err, "%s cannot be \"%s\"", setting.source, setting.value);
     return err_hint(err, "use one of: %s", buf_text(&all));
 }
 
