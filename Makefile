@@ -38,7 +38,7 @@ LIBRARY_DIR = $(SYSROOT)/usr/lib/$(TRIPLET)
 LINK = $(CC) --sysroot=$(SYSROOT) -B$(LIBRARY_DIR) -L$(LIBRARY_DIR) -static -no-pie \
 	-Wl,--gc-sections,--fatal-warnings,-z,noexecstack $(WRAPPED:%=-Wl,--wrap=%) -Wl,-u,__wrap_dlopen,-u,__wrap_nl_langinfo $(LDFLAGS)
 LIBRARIES := -lcurl -levent_openssl -levent_extra -levent_core -lssl -lcrypto -lcares -lseccomp -lexpat -lcjson \
-	-larchive -lnettle -llzma -lbz2 -lzstd -lz -lm
+	-larchive -lnettle -llzma -lbz2 -lzstd -lz -lxxhash -lm
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 MODULE_SOURCES := $(sort $(wildcard src/*/*.c src/*/*/*.c))

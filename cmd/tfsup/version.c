@@ -6,6 +6,7 @@
 #include <gnu/libc-version.h>
 #include <openssl/opensslv.h>
 #include <seccomp.h>
+#include <xxhash.h>
 
 #include "commands.h"
 #include "tfsup/base/version.h"
@@ -24,6 +25,7 @@ int command_version(void)
     buf_format(&text, "libseccomp %u.%u.%u\n", seccomp->major, seccomp->minor, seccomp->micro);
     buf_format(&text, "libevent %s\n", event_get_version());
     buf_format(&text, "expat %d.%d.%d\n", XML_MAJOR_VERSION, XML_MINOR_VERSION, XML_MICRO_VERSION);
+    buf_format(&text, "xxHash %d.%d.%d\n", XXH_VERSION_MAJOR, XXH_VERSION_MINOR, XXH_VERSION_RELEASE);
     buf_format(&text, "glibc %s\n", gnu_get_libc_version());
     return print_result(&text);
 }

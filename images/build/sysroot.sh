@@ -23,7 +23,7 @@ root=$(realpath -m "$1")
 work=$root.work
 # libbz2-1.0 holds the licence of libbz2-dev.
 packages='libc6 libc6-dev linux-libc-dev libssl-dev libc-ares-dev libseccomp-dev libexpat1-dev libevent-dev
-    zlib1g-dev libzstd-dev libarchive-dev libacl1-dev nettle-dev liblzma-dev libbz2-dev libbz2-1.0'
+    zlib1g-dev libzstd-dev libarchive-dev libacl1-dev nettle-dev liblzma-dev libbz2-dev libbz2-1.0 libxxhash-dev'
 
 # Checkouts that share a cache may ask for the same sysroot at once.
 mkdir -p "$(dirname "$root")"

@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "tfsup/base/blocks.h"
 #include "tfsup/base/buf.h"
 #include "tfsup/base/err.h"
 #include "tfsup/base/strlist.h"
@@ -86,13 +87,16 @@ struct store_file {
     const char *key;
     uint64_t size;   /* upload: the first `size` bytes are sent; download: what the object must hold */
     uint32_t crc32c; /* upload: set to that of the bytes stored; download: what they must give */
+    bool hashed;     /* its blocks are hashed as they pass */
+    /* Then what they must give. If NULL, it is set when the file has moved whole, and is the caller's to free. */
+    struct block_hash *hashes;
 };
 
 /*
  * Files move in parallel, large ones in parts, and only a few are open at a time. Both callbacks run in the calling
  * thread. `open` returns a descriptor for pread or pwrite, or -1 to fail the transfer; for a download it may return
  * STORE_DISCARD to verify only. The store never closes it: each successful `open` gets one `close`, with `whole` set if
- * the file has moved and matched its checksum. If `close` returns -1, the transfer fails with its error.
+ * the file has moved and matched its checksums. If `close` returns -1, the transfer fails with its error.
  */
 #define STORE_DISCARD (-2)
 

@@ -1,6 +1,7 @@
 /* Reads a generation back, and names each file that is not as it was written. */
 #include <inttypes.h>
 
+#include "history/hashes.h"
 #include "session.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
@@ -69,10 +70,8 @@ int checkpoint_verify(struct checkpoint *checkpoint, const struct generation *ge
 
     auto_free struct store_file *files = mem_alloc(manifest.count, sizeof *files);
     auto_free bool *sound = mem_alloc(manifest.count, sizeof *sound);
-    for (size_t i = 0; i < manifest.count; i++) {
-        const struct manifest_file *file = &manifest.files[i];
-        files[i] = (struct store_file){.key = file->key, .size = file->size, .crc32c = file->crc32c};
-    }
+    for (size_t i = 0; i < manifest.count; i++)
+        files[i] = hashes_expect(&manifest.files[i]);
     struct check check = {.store = store, .files = files, .sound = sound, .count = manifest.count};
     meter_expect(&checkpoint->progress, manifest_bytes(&manifest));
     int result = find_damage(&check, err);

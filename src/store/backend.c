@@ -93,11 +93,20 @@ int local_check_size(const struct store_file *file, uint64_t size, struct err *e
     return err_of_kind(err, ERR_DAMAGED, "the object has %" PRIu64 " bytes, not %" PRIu64, size, file->size);
 }
 
-int local_check_crc(const struct store_file *file, uint32_t crc32c, struct err *err)
+struct block_hash *local_new_hashes(const struct store_file *file)
 {
-    if (crc32c == file->crc32c)
-        return 0;
-    return err_of_kind(err, ERR_DAMAGED, "the object's checksum is %08x, not %08x", crc32c, file->crc32c);
+    return file->hashed ? blocks_new(file->size) : NULL;
+}
+
+int local_check_sums(struct store_file *file, uint32_t crc32c, const struct block_hash *hashes, struct err *err)
+{
+    if (crc32c != file->crc32c)
+        return err_of_kind(err, ERR_DAMAGED, "the object's checksum is %08x, not %08x", crc32c, file->crc32c);
+    if (!file->hashes)
+        file->hashes = blocks_copy(hashes, file->size);
+    else if (!blocks_equal(hashes, file->hashes, file->size))
+        return err_of_kind(err, ERR_DAMAGED, "the object's checksum is right, but its hashes show other bytes");
+    return 0;
 }
 
 int local_close(const struct store_transfer *transfer, size_t index, int fd, int result, struct err *err)

@@ -65,9 +65,12 @@ int local_write(int fd, const void *bytes, size_t length, uint64_t offset, struc
 /* Turns errno into an ERR_OTHER about `what`, with a hint where the disk is full or closed to us. */
 int local_fail(struct err *err, const char *what);
 
-/* ERR_DAMAGED unless a downloaded object has the size, or the checksum, that the caller expects. */
+/* ERR_DAMAGED unless a downloaded object has the size that the caller expects. */
 int local_check_size(const struct store_file *file, uint64_t size, struct err *err);
-int local_check_crc(const struct store_file *file, uint32_t crc32c, struct err *err);
+/* Room for the hashes of the bytes that move, for the back end to free; NULL if the caller wants none. */
+struct block_hash *local_new_hashes(const struct store_file *file);
+/* For a file that has moved: ERR_DAMAGED unless the caller expects these. Gives it the hashes if it has none. */
+int local_check_sums(struct store_file *file, uint32_t crc32c, const struct block_hash *hashes, struct err *err);
 
 /* Calls the transfer's `close`. `result` is how the file fared; an earlier error is kept. */
 int local_close(const struct store_transfer *transfer, size_t index, int fd, int result, struct err *err);

@@ -32,6 +32,7 @@ struct open_file {
     enum file_state state;
     size_t index;
     size_t parts_started, parts_done;
+    struct block_hash *hashes;
 };
 
 struct request {
@@ -140,10 +141,15 @@ static int open_next(struct mover *mover, struct open_file *file, struct err *er
         return -1;
 
     uint64_t part_size = mover->method->part_size(wanted->size);
+    /* A block's bytes must be hashed in order, so one part has them all. */
+    if (wanted->hashed)
+        part_size = blocks_in(part_size) * BLOCK_BYTES;
     size_t part_count = wanted->size ? (wanted->size - 1) / part_size + 1 : 1;
-    *file = (struct open_file){.index = index};
+    *file = (struct open_file){.index = index, .hashes = local_new_hashes(wanted)};
     file->shared = (struct parallel_file){.file = wanted, .fd = fd, .part_size = part_size, .part_count = part_count};
     file->shared.parts = mem_alloc(part_count, sizeof *file->shared.parts);
+    for (size_t i = 0; i < part_count; i++)
+        file->shared.parts[i].hasher = (struct block_hasher){.hashes = file->hashes, .size = wanted->size};
     if (needs_session(mover, file))
         arc4random_buf(&file->shared.mark, sizeof file->shared.mark);
     file->state = needs_session(mover, file) && !mover->method->begins_at_once ? FILE_BEGINNING : FILE_MOVING;
@@ -154,8 +160,11 @@ static int open_next(struct mover *mover, struct open_file *file, struct err *er
 static int close_file(struct mover *mover, struct open_file *file, int result, struct err *err)
 {
     assert(file->state != FILE_CLOSED);
-    for (size_t i = 0; i < file->shared.part_count; i++)
+    for (size_t i = 0; i < file->shared.part_count; i++) {
         free(file->shared.parts[i].receipt);
+        block_hasher_done(&file->shared.parts[i].hasher);
+    }
+    free(file->hashes);
     free(file->shared.parts);
     free(file->shared.session);
     file->state = FILE_CLOSED;
@@ -169,7 +178,7 @@ static int finish_file(struct mover *mover, struct open_file *file, struct err *
 
     if (mover->method->uploads)
         wanted->crc32c = crc32c;
-    int result = local_check_crc(wanted, crc32c, err) < 0 ? err_wrap(err, "%.300s", wanted->key) : 0;
+    int result = local_check_sums(wanted, crc32c, file->hashes, err) < 0 ? err_wrap(err, "%.300s", wanted->key) : 0;
     return close_file(mover, file, result, err);
 }
 

@@ -4,8 +4,9 @@
 #include "backend.h"
 
 struct parallel_part {
-    uint32_t crc32c; /* of the bytes moved; the part's call sets it */
-    char *receipt;   /* what the service gave for it, if anything */
+    uint32_t crc32c;            /* of the bytes moved; the part's call sets it */
+    struct block_hasher hasher; /* the part's call feeds it those bytes */
+    char *receipt;              /* what the service gave for it, if anything */
 };
 
 struct parallel_file {

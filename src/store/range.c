@@ -42,6 +42,7 @@ int range_take(struct range *range, const char *bytes, size_t length, enum err_k
     if (length > step->length - range->done)
         return err_of_kind(err, if_too_many, "the server sent more bytes than expected");
     *crc_of(range) = crc32c_add(*crc_of(range), bytes, length);
+    block_hasher_add(&step->file->parts[step->part].hasher, step->offset + range->done, bytes, length);
     for (size_t taken; length; bytes += taken, length -= taken) {
         taken = length < WRITE_BYTES - unwritten->length ? length : WRITE_BYTES - unwritten->length;
         if (!unwritten->data)

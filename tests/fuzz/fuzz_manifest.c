@@ -21,12 +21,18 @@ static void check_files(const struct manifest *manifest)
     }
 }
 
-static void check_round_trip(const struct manifest *manifest)
+static void check_round_trip(struct manifest *manifest)
 {
     auto_manifest struct manifest again = {0};
     auto_buf struct buf text = {0};
     struct err err;
 
+    /* As a commit does for format 1. */
+    for (struct manifest_file *file = manifest->files; file < manifest->files + manifest->count; file++) {
+        if (file->size > 64 * BLOCK_BYTES && !file->hashes)
+            return;
+        file->hashes = file->hashes ? file->hashes : blocks_new(file->size);
+    }
     REQUIRE(manifest_print(manifest, &text, &err) == 0 && manifest_parse(&text, 1, &again, &err) == 0);
     REQUIRE(manifest_same(manifest, &again, false) && again.count == manifest->count);
     REQUIRE(again.generation.created_ms == manifest->generation.created_ms);
@@ -34,6 +40,7 @@ static void check_round_trip(const struct manifest *manifest)
         const struct manifest_file *a = &manifest->files[i], *b = &again.files[i];
         /* Late in its range, a double no longer holds every microsecond. */
         REQUIRE(a->size == b->size && a->crc32c == b->crc32c && llabs(a->mtime_us - b->mtime_us) <= 2);
+        REQUIRE(blocks_equal(a->hashes, b->hashes, a->size));
     }
 }
 

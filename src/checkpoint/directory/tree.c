@@ -111,6 +111,26 @@ int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struc
     return 0;
 }
 
+bool tree_holds(int fd, uint64_t size, const struct block_hash *hashes, struct progress_meter *progress)
+{
+    char chunk[64 << 10];
+    for (uint64_t start = 0; hashes && start < size; start += BLOCK_BYTES) {
+        struct block_hash found;
+        uint64_t length = size - start < BLOCK_BYTES ? size - start : BLOCK_BYTES;
+        auto_done(block_hasher_done) struct block_hasher hasher = {.hashes = &found, .size = length};
+        for (uint64_t done = 0; done < length; done += sizeof chunk) {
+            size_t step = length - done < sizeof chunk ? (size_t)(length - done) : sizeof chunk;
+            if (tree_read(fd, start + done, chunk, step) < 0)
+                return false;
+            block_hasher_add(&hasher, done, chunk, step);
+            meter_tick(progress);
+        }
+        if (!blocks_equal(&found, &hashes[start / BLOCK_BYTES], length))
+            return false;
+    }
+    return hashes;
+}
+
 static void close_listing(DIR **listing)
 {
     if (*listing)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "progress_meter.h"
+#include "tfsup/base/blocks.h"
 #include "tfsup/base/err.h"
 #include "tfsup/base/strlist.h"
 
@@ -24,6 +25,8 @@ int tree_open_file(int root, const char *path, struct stat *info);
 /* ENODATA if the file ends too soon. */
 int tree_read(int fd, uint64_t offset, void *bytes, size_t length);
 int tree_checksum(int fd, uint64_t offset, uint64_t length, uint32_t *crc, struct progress_meter *progress);
+/* Whether its first `size` bytes have these hashes. It reads no further than the first block that differs. */
+bool tree_holds(int fd, uint64_t size, const struct block_hash *hashes, struct progress_meter *progress);
 
 struct folder {
     int fd;

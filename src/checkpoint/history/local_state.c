@@ -66,7 +66,8 @@ void local_state_load_stamps(const struct workspace *workspace, struct manifest 
         stamp.size = wire_u64(&in);
         stamp.mtime_ns = (int64_t)wire_u64(&in);
         stamp.ctime_ns = (int64_t)wire_u64(&in);
-        if (wire_u32(&in) == manifest->files[i].crc32c && !in.bad)
+        /* A stamp for a format 1 file may rest on its CRC32C alone. */
+        if (wire_u32(&in) == manifest->files[i].crc32c && !in.bad && manifest->files[i].hashes)
             manifest->files[i].stamp = stamp;
     }
 }

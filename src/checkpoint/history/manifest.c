@@ -14,6 +14,7 @@ void manifest_done(struct manifest *manifest)
     for (size_t i = 0; i < manifest->count; i++) {
         free(manifest->files[i].path);
         free(manifest->files[i].key);
+        free(manifest->files[i].hashes);
     }
     free(manifest->files);
     *manifest = (struct manifest){0};
@@ -32,6 +33,7 @@ void manifest_add(struct manifest *manifest, const struct manifest_file *file)
     *copy = *file;
     copy->path = mem_strdup(file->path);
     copy->key = mem_strdup(file->key ? file->key : "");
+    copy->hashes = blocks_copy(file->hashes, file->size);
 }
 
 static int compare_files(const void *a, const void *b)

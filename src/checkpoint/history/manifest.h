@@ -17,7 +17,8 @@ struct manifest_file {
     int64_t mtime_us;
     uint32_t mode, crc32c;
     enum structure structure;
-    struct stamp stamp; /* not stored: the local file that is known to hold these bytes */
+    struct block_hash *hashes; /* NULL while they are unknown: see hashes.h */
+    struct stamp stamp;        /* not stored: the local file that is known to hold these bytes */
 };
 
 /* All zeroes is an empty one. */

@@ -13,6 +13,8 @@
 #define FORMAT 2
 #define WHOLE_NUMBER_MAX 9007199254740992.0 /* the last that a double holds exactly */
 #define SECONDS_MAX 9223372036.0            /* the last whose nanoseconds fit in 64 bits */
+/* No manifest has room for the hashes of a larger file. */
+#define FILE_BYTES_MAX (LIMIT_MANIFEST_BYTES / (2 * sizeof(struct block_hash)) * BLOCK_BYTES)
 /* Room for every file to gain a few members. Each value costs cJSON about 100 bytes. */
 #define VALUES_MAX ((size_t)LIMIT_CHECKPOINT_FILES * 16)
 
@@ -45,12 +47,16 @@ int manifest_print(const struct manifest *manifest, struct buf *out, struct err 
                clock_wall_phrase(generation->created_ms).text);
     for (size_t i = 0; i < manifest->count; i++) {
         const struct manifest_file *file = &manifest->files[i];
+        if (!file->hashes)
+            return err_set(err, "the hashes of %s are unknown", file->path);
         buf_add_text(out, i ? ",\n{\"path\":" : "\n{\"path\":");
         print_text(out, file->path);
         buf_format(out,
                    ",\"size\":%" PRIu64 ",\"mode\":\"%04o\",\"mtime\":%" PRId64 ".%06" PRId64
-                   ",\"crc32c\":\"%08x\",\"key\":",
+                   ",\"crc32c\":\"%08x\",\"xxh128\":\"",
                    file->size, file->mode, file->mtime_us / 1000000, file->mtime_us % 1000000, file->crc32c);
+        blocks_print(file->hashes, file->size, out);
+        buf_add_text(out, "\",\"key\":");
         print_text(out, file->key);
         buf_add_text(out, file->structure == STRUCTURE_KNOWN ? ",\"structured\":true}" : "}");
     }
@@ -114,7 +120,7 @@ static bool parse_time(const char *text, int64_t *wall_ms)
     return *wall_ms >= 0 && strcmp(rest, "Z") == 0;
 }
 
-static int parse_file(const cJSON *item, struct manifest *manifest, struct err *err)
+static int parse_file(const cJSON *item, bool hashed, struct manifest *manifest, struct err *err)
 {
     struct manifest_file file = {.path = (char *)json_text(item, "path"), .key = (char *)json_text(item, "key")};
     const char *problem = name_problem(file.path);
@@ -123,9 +129,13 @@ static int parse_file(const cJSON *item, struct manifest *manifest, struct err *
     if (!key_data_number(file.key))
         return err_of_kind(err, ERR_DAMAGED, "the key \"%.200s\" is not among the store's data", file.key);
     double mtime = number_member(item, "mtime", SECONDS_MAX);
-    if (mtime < 0 || !whole_member(item, "size", &file.size) || !digits_member(item, "mode", 8, 4, &file.mode) ||
-        !digits_member(item, "crc32c", 16, 8, &file.crc32c))
+    if (mtime < 0 || !whole_member(item, "size", &file.size) || file.size > FILE_BYTES_MAX ||
+        !digits_member(item, "mode", 8, 4, &file.mode) || !digits_member(item, "crc32c", 16, 8, &file.crc32c))
         return err_of_kind(err, ERR_DAMAGED, "%s has a bad size, mode, mtime or crc32c", file.path);
+    auto_free struct block_hash *hashes = blocks_parse(hashed ? json_text(item, "xxh128") : "", file.size);
+    if (hashed && !hashes)
+        return err_of_kind(err, ERR_DAMAGED, "%s lacks a hash for each of its blocks", file.path);
+    file.hashes = hashes;
     file.mode &= 0777;
     file.mtime_us = llround(mtime * 1e6);
     file.structure = cJSON_IsTrue(json_member(item, "structured")) ? STRUCTURE_KNOWN : STRUCTURE_NONE;
@@ -133,14 +143,14 @@ static int parse_file(const cJSON *item, struct manifest *manifest, struct err *
     return 0;
 }
 
-static int parse_files(const cJSON *files, struct manifest *manifest, struct err *err)
+static int parse_files(const cJSON *files, bool hashed, struct manifest *manifest, struct err *err)
 {
     if (!cJSON_IsArray(files) || !files->child)
         return err_of_kind(err, ERR_DAMAGED, "it lists no files");
     if (cJSON_GetArraySize(files) > LIMIT_CHECKPOINT_FILES)
         return too_many_files(err);
     for (const cJSON *item = files->child; item; item = item->next)
-        if (parse_file(item, manifest, err) < 0)
+        if (parse_file(item, hashed, manifest, err) < 0)
             return -1;
     manifest_sort(manifest);
     for (size_t i = 0; i < manifest->count; i++) {
@@ -178,7 +188,7 @@ int manifest_parse(const struct buf *text, uint64_t number, struct manifest *man
         !parse_time(json_text(json, "created"), &generation->created_ms))
         return err_of_kind(err, ERR_DAMAGED, "it has a bad writer or time");
     text_copy(generation->writer, sizeof generation->writer, writer);
-    int result = parse_files(json_member(json, "files"), manifest, err);
+    int result = parse_files(json_member(json, "files"), format > 1, manifest, err);
     for (size_t i = 0; format == 1 && i < manifest->count; i++)
         manifest->files[i].structure = STRUCTURE_UNSEEN;
     return result;

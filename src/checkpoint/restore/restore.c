@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "../directory/names.h"
+#include "../history/hashes.h"
 #include "swap.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
@@ -23,6 +24,7 @@ struct restore {
     const struct workspace *workspace;
     struct manifest manifest;
     struct manifest_file **missing;
+    struct store_file *objects; /* one for each of those */
     size_t missing_count, staged_count;
     uint64_t missing_bytes;
     struct strlist extra;   /* local files that the generation lacks */
@@ -53,6 +55,7 @@ static void restore_done(struct restore *restore)
     }
     manifest_done(&restore->manifest);
     free(restore->missing);
+    free(restore->objects);
     strlist_done(&restore->extra);
     strlist_done(&restore->written);
     strlist_done(&restore->emptied);
@@ -66,6 +69,24 @@ static void set_attributes(int fd, const struct manifest_file *file)
     futimens(fd, times);
 }
 
+/* Someone is adding to it, perhaps our own standard error. */
+static bool is_growing(const struct restore *restore, const struct manifest_file *file, const struct stat *info)
+{
+    return (uint64_t)info->st_size > file->size && name_kind(file->path) == FILE_LOG &&
+           strlist_sorted_has(&restore->written, file->path);
+}
+
+/* A CRC32C does show that two files differ. */
+static bool may_be_in_place(void *context, const struct manifest_file *file)
+{
+    const struct restore *restore = context;
+    struct stat info;
+    uint32_t crc;
+    auto_close int fd = tree_open_file(restore->workspace->root, file->path, &info);
+    return fd >= 0 && ((uint64_t)info.st_size == file->size || is_growing(restore, file, &info)) &&
+           tree_checksum(fd, 0, file->size, &crc, restore->workspace->progress) == 0 && crc == file->crc32c;
+}
+
 static bool is_in_place(struct restore *restore, struct manifest_file *file, int64_t now_ns)
 {
     struct stat info;
@@ -75,15 +96,12 @@ static bool is_in_place(struct restore *restore, struct manifest_file *file, int
     if (fd < 0)
         return false;
     struct stamp stamp = stamp_of(&info);
-    /* Someone is adding to it, perhaps our own standard error. */
-    bool growing = stamp.size > file->size && name_kind(file->path) == FILE_LOG &&
-                   strlist_sorted_has(&restore->written, file->path);
+    bool growing = is_growing(restore, file, &info);
     if (stamp.size != file->size && !growing)
         return false;
 
     if (!stamp_equal(&stamp, &known)) {
-        uint32_t crc;
-        if (tree_checksum(fd, 0, file->size, &crc, restore->workspace->progress) < 0 || crc != file->crc32c)
+        if (!tree_holds(fd, file->size, file->hashes, restore->workspace->progress))
             return false;
         if (growing)
             return true;
@@ -117,11 +135,14 @@ static void note_closed(void *context, const char *path)
     log_warn("%s/%s cannot be read by this user, and stays as it is", restore->workspace->dir, path);
 }
 
-static int compare(struct restore *restore, struct err *err)
+static int compare(struct restore *restore, const struct manifest *base, struct err *err)
 {
     int64_t now_ns = workspace_now_ns(restore->workspace);
     local_state_load_stamps(restore->workspace, &restore->manifest);
     tree_open_for_writing(restore->workspace->dir, &restore->written);
+    hashes_adopt(&restore->manifest, base);
+    if (hashes_learn(restore->store, &restore->manifest, may_be_in_place, restore, err) < 0)
+        return -1;
 
     restore->missing = mem_alloc(restore->manifest.count, sizeof(struct manifest_file *));
     for (size_t i = 0; i < restore->manifest.count; i++) {
@@ -157,8 +178,10 @@ static int open_staged(void *context, size_t index, struct err *err)
 static int close_staged(void *context, size_t index, int fd, bool whole, struct err *err)
 {
     struct restore *restore = context;
-    if (whole)
+    if (whole) {
         set_attributes(fd, restore->missing[index]);
+        restore->missing[index]->hashes = restore->objects[index].hashes;
+    }
     bool failed = whole && restore->missing_count <= SYNC_EACH_MAX && fsync(fd) < 0;
     /* NFS reports a full disk only now. */
     failed |= close(fd) < 0 && whole;
@@ -181,12 +204,12 @@ static int download(struct restore *restore, struct err *err)
     if (!restore->missing_count)
         return 0;
 
-    auto_free struct store_file *files = mem_alloc(restore->missing_count, sizeof *files);
+    restore->objects = mem_alloc(restore->missing_count, sizeof *restore->objects);
     for (size_t i = 0; i < restore->missing_count; i++) {
-        const struct manifest_file *file = restore->missing[i];
-        files[i] = (struct store_file){.key = file->key, .size = file->size, .crc32c = file->crc32c};
+        restore->objects[i] = hashes_expect(restore->missing[i]);
+        restore->objects[i].hashed = true;
     }
-    struct store_transfer transfer = {.files = files,
+    struct store_transfer transfer = {.files = restore->objects,
                                       .count = restore->missing_count,
                                       .open = open_staged,
                                       .close = close_staged,
@@ -224,11 +247,10 @@ static void drop_if_stored(struct restore *restore, const struct swap *swap, con
 {
     const struct manifest_file *stored = manifest_find(earlier, path);
     struct stat info;
-    uint32_t crc;
     auto_close int fd = stored ? tree_open_file(restore->workspace->root, path, &info) : -1;
     if (fd < 0 || (uint64_t)info.st_size != stored->size || stamp_of(&info).mtime_ns / 1000 != stored->mtime_us ||
         strlist_sorted_has(&restore->written, path) ||
-        tree_checksum(fd, 0, stored->size, &crc, restore->workspace->progress) < 0 || crc != stored->crc32c)
+        !tree_holds(fd, stored->size, stored->hashes, restore->workspace->progress))
         return;
     auto_close int parent = tree_open_parent(restore->workspace->root, path);
     if (unlinkat(parent, name_of(path), 0) == 0)
@@ -298,7 +320,7 @@ int restore_directory(const struct choice *choice, const struct workspace *works
                                                       .stage = -1};
     if (!restore.store || load_manifest(restore.store, generation, &restore.manifest, err) < 0)
         return -1;
-    if (compare(&restore, err) < 0 || download(&restore, err) < 0 || swap_in(&restore, err) < 0 ||
+    if (compare(&restore, &lineage->base, err) < 0 || download(&restore, err) < 0 || swap_in(&restore, err) < 0 ||
         lineage_note_restore(lineage, workspace, &restore.manifest, choice->listed, leader, err) < 0)
         return err_wrap(err, "restore generation %" PRIu64, generation->number);
     assert(generation_equal(&lineage->state.at, generation) && generation_equal(&lineage->base.generation, generation));

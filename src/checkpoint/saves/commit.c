@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../history/hashes.h"
 #include "../history/survey.h"
 #include "draft.h"
 #include "scan.h"
@@ -49,6 +50,8 @@ static int take_draft(struct commit *commit, struct err *err)
 {
     struct committer *committer = commit->committer;
     commit_done(commit);
+    if (hashes_complete(commit->lineage->store, &commit->lineage->base, err) < 0)
+        return -1;
     /* Before `now_ns`: once patience is over, a file that was closed when the commit began must count as rested. */
     bool can_wait = has_time_to_settle(commit);
     commit->rules = (struct snapshot_rules){

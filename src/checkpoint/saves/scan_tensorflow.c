@@ -13,7 +13,6 @@
 #include "../formats/tf_state.h"
 #include "scan.h"
 #include "tfsup/base/clock.h"
-#include "tfsup/base/crc32c.h"
 #include "tfsup/base/fs.h"
 
 #define EXPORT_DIR "variables/"
@@ -208,12 +207,15 @@ static int rewrite_state(struct snapshot *snapshot, struct snapshot_entry *entry
     entry->rewritten = true;
     entry->file.size = text->length;
     entry->file.stamp = (struct stamp){0};
-    entry->file.crc32c = crc32c_add(0, text->data, text->length);
 
     const struct manifest_file *stored = manifest_find(snapshot->rules->base, entry->file.path);
     free(take_pointer(&entry->file.key));
-    if (stored && *stored->key && stored->size == entry->file.size && stored->crc32c == entry->file.crc32c) {
+    free(take_pointer(&entry->file.hashes));
+    if (stored && *stored->key && stored->size == entry->file.size &&
+        tree_holds(entry->fd, stored->size, stored->hashes, snapshot->rules->progress)) {
         entry->file.key = mem_strdup(stored->key);
+        entry->file.crc32c = stored->crc32c;
+        entry->file.hashes = blocks_copy(stored->hashes, stored->size);
         fd_close(&entry->fd);
     }
     return 0;

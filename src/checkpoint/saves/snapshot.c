@@ -35,24 +35,21 @@ int snapshot_torn(struct err *err, const char *path, const char *why)
     return err_of_kind(err, ERR_CHANGED, "%s %s", path, why);
 }
 
-/*
- * A checksum alone does not prove a file unchanged: one that ends in its own CRC always has the same. So it only
- * confirms a file whose size and time already match.
- */
+/* A file with another time has been saved again, so it is not read once more only to find that it differs. */
 static void reuse_stored(struct snapshot *snapshot, struct snapshot_entry *entry)
 {
     struct manifest_file *file = &entry->file, *stored = manifest_find(snapshot->rules->base, file->path);
     if (!stored || !*stored->key || stored->size != file->size)
         return;
     if (!stamp_equal(&stored->stamp, &file->stamp)) {
-        uint32_t crc;
         if (stored->mtime_us != file->mtime_us ||
-            tree_checksum(entry->fd, 0, file->size, &crc, snapshot->rules->progress) < 0 || crc != stored->crc32c)
+            !tree_holds(entry->fd, file->size, stored->hashes, snapshot->rules->progress))
             return;
         stored->stamp = stamp_to_remember(&file->stamp, snapshot->rules->now_ns);
     }
     file->key = mem_strdup(stored->key);
     file->crc32c = stored->crc32c;
+    file->hashes = blocks_copy(stored->hashes, stored->size);
     file->mtime_us = stored->mtime_us;
 }
 
@@ -116,6 +113,7 @@ void snapshot_truncate(struct snapshot *snapshot, size_t count)
         fd_close(&entry->fd);
         free(entry->file.path);
         free(entry->file.key);
+        free(entry->file.hashes);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "upload.h"
 
+#include <stdlib.h>
+
 struct upload {
     struct snapshot *snapshot;
     struct store_file *files;
@@ -30,13 +32,12 @@ static int open_entry(void *context, size_t index, struct err *err)
 }
 
 /* A log that was touched meanwhile may have been rewritten rather than added to. */
-static bool log_only_grew(const struct upload *upload, const struct snapshot_entry *entry, int fd, uint32_t sent)
+static bool log_only_grew(const struct upload *upload, const struct snapshot_entry *entry, int fd)
 {
     struct stat info;
-    uint32_t crc;
     if (fstat(fd, &info) == 0 && stamp_of(&info).mtime_ns == entry->file.stamp.mtime_ns)
         return true;
-    return tree_checksum(fd, 0, entry->file.size, &crc, upload->snapshot->rules->progress) == 0 && crc == sent;
+    return tree_holds(fd, entry->file.size, entry->file.hashes, upload->snapshot->rules->progress);
 }
 
 static int close_entry(void *context, size_t index, int descriptor, bool whole, struct err *err)
@@ -46,8 +47,9 @@ static int close_entry(void *context, size_t index, int descriptor, bool whole, 
     const struct store_file *sent = &upload->files[index];
     auto_close int fd = descriptor;
 
-    if (!entry_is_intact(entry, fd) ||
-        (whole && entry->kind == FILE_LOG && !log_only_grew(upload, entry, fd, sent->crc32c)))
+    free(entry->file.hashes);
+    entry->file.hashes = sent->hashes;
+    if (!entry_is_intact(entry, fd) || (whole && entry->kind == FILE_LOG && !log_only_grew(upload, entry, fd)))
         note_changed(upload, entry);
     return whole && upload->torn ? snapshot_torn(err, upload->torn->file.path, "changed while it was read") : 0;
 }
@@ -88,7 +90,7 @@ static int send_files(struct store *store, struct snapshot *snapshot, const stru
             continue;
         char *key = key_of_data(generation, entry->file.path);
         entries[keys.count] = entry;
-        files[keys.count] = (struct store_file){.key = key, .size = entry->file.size};
+        files[keys.count] = (struct store_file){.key = key, .size = entry->file.size, .hashed = true};
         strlist_add_owned(&keys, key);
     }
     if (!keys.count)

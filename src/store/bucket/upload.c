@@ -37,6 +37,7 @@ static int read_part(struct http_call *call, void *bytes, size_t length, uint64_
     if (local_read(step->file->fd, bytes, length, step->offset + offset, err) < 0)
         return -1;
     request->sent_crc32c = crc32c_add(offset ? request->sent_crc32c : 0, bytes, length);
+    block_hasher_add(&step->file->parts[step->part].hasher, step->offset + offset, bytes, length);
     if (offset + length == step->length && request->sent_crc32c != step->file->parts[step->part].crc32c)
         return err_of_kind(err, ERR_CHANGED, "the file changed while it was read");
     return 0;

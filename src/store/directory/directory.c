@@ -79,7 +79,7 @@ static int get(struct store *store, const char *key, const struct store_sink *si
     return 0;
 }
 
-static int copy_out(struct store *store, const struct store_file *file, int to, char *chunk, struct err *err)
+static int copy_out(struct store *store, struct store_file *file, int to, char *chunk, struct err *err)
 {
     uint64_t size = 0;
     uint32_t crc = 0;
@@ -87,14 +87,17 @@ static int copy_out(struct store *store, const struct store_file *file, int to, 
     if (from < 0 || local_check_size(file, size, err) < 0)
         return -1;
 
+    auto_free struct block_hash *hashes = local_new_hashes(file);
+    auto_done(block_hasher_done) struct block_hasher hasher = {.hashes = hashes, .size = size};
     for (uint64_t offset = 0; offset < size; offset += DIRECTORY_COPY_BYTES) {
         size_t length = size - offset < DIRECTORY_COPY_BYTES ? size - offset : DIRECTORY_COPY_BYTES;
         if (local_read(from, chunk, length, offset, err) < 0 || local_write(to, chunk, length, offset, err) < 0)
             return -1;
         crc = crc32c_add(crc, chunk, length);
+        block_hasher_add(&hasher, offset, chunk, length);
         store_note_activity(store, length);
     }
-    return local_check_crc(file, crc, err);
+    return local_check_sums(file, crc, hashes, err);
 }
 
 static int download(struct store *store, const struct store_transfer *transfer, struct err *err)

@@ -185,18 +185,21 @@ static int copy_in(struct batch *batch, struct store_file *file, int from, char 
     if (!draft)
         return -1;
 
+    auto_free struct block_hash *hashes = local_new_hashes(file);
+    auto_done(block_hasher_done) struct block_hasher hasher = {.hashes = hashes, .size = file->size};
     file->crc32c = 0;
     for (uint64_t offset = 0; offset < file->size;) {
         size_t length = file->size - offset < DIRECTORY_COPY_BYTES ? file->size - offset : DIRECTORY_COPY_BYTES;
         if (local_read(from, chunk, length, offset, err) < 0 || local_write(draft->fd, chunk, length, offset, err) < 0)
             return -1;
         file->crc32c = crc32c_add(file->crc32c, chunk, length);
+        block_hasher_add(&hasher, offset, chunk, length);
         offset += length;
         if ((offset % WRITE_BACK_BYTES == 0 || offset == file->size) && write_back(draft->fd, err) < 0)
             return -1;
         store_note_activity(batch->store, length);
     }
-    return 0;
+    return local_check_sums(file, file->crc32c, hashes, err);
 }
 
 int directory_upload(struct store *store, const struct store_transfer *transfer, struct err *err)

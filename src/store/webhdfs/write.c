@@ -42,6 +42,7 @@ struct writing {
     bool replaces;
     char **temporary; /* gets the key of a temporary file that may exist, for the owner to discard and free */
     uint32_t *crc32c; /* gets that of the bytes stored */
+    struct block_hasher *hasher; /* may be NULL */
 
     enum stage stage;
     bool in_place; /* the temporary file is gone, so what is checked is the object itself */
@@ -78,6 +79,8 @@ static int supply(struct http_call *call, void *bytes, size_t length, uint64_t o
         webhdfs_sum_start(&writing->sum, writing->request.hdfs);
     }
     webhdfs_sum_add(&writing->sum, bytes, length);
+    if (writing->hasher)
+        block_hasher_add(writing->hasher, offset, bytes, length);
     note_position(writing, offset + length);
     if (offset + length < writing->size)
         return 0;
@@ -301,7 +304,7 @@ static enum http_verdict review(struct webhdfs_request *request, enum http_verdi
     return verdict;
 }
 
-/* The caller has set the fields from `key` to `crc32c`, and zeroed the rest. Then `request` is ready to run. */
+/* The caller has set the fields from `key` to `hasher`, and zeroed the rest. Then `request` is ready to run. */
 static void writing_init(struct writing *writing, const struct store *store)
 {
     writing->request = webhdfs_request_of(store->state);
@@ -340,6 +343,7 @@ static struct http_call *upload_new(struct store *store, const struct parallel_s
         .replaces = true,
         .temporary = &file->session,
         .crc32c = &file->parts[0].crc32c,
+        .hasher = &file->parts[0].hasher,
     };
     writing_init(writing, store);
     return &writing->request.call;

@@ -20,7 +20,7 @@ def test_it_is_fully_static(programs):
 
 def test_version_lists_the_libraries(tfsup):
     listed = dict(re.findall(r"^(\S+) (\d+\.\d+\S*)$", tfsup.run("--version").stdout, re.MULTILINE))
-    assert {"tfsup", "libcurl", "c-ares", "cJSON", "libseccomp", "OpenSSL"} <= set(listed)
+    assert {"tfsup", "libcurl", "c-ares", "cJSON", "libseccomp", "OpenSSL", "xxHash"} <= set(listed)
 
 
 @pytest.mark.static

@@ -44,6 +44,7 @@ LIBRARIES = {
     "expat": {"http"},
     "openssl": {"base", "credentials", "gang", "http", "store"},
     "seccomp": {"sandbox"},
+    "xxhash": {"base"},
 }
 
 SOURCES = sorted(path.relative_to(ROOT) for top in ("cmd", "include", "src") for path in (ROOT / top).rglob("*.[ch]"))
@@ -103,12 +104,12 @@ def test_libraries_stay_in_their_modules():
 
 def test_pid_1s_own_modules_use_libc_alone():
     """Of base that leaves out JSON and digests, which only helpers and commands call."""
-    outside = "|".join([*(f"<{library}" for library in [*LIBRARIES, "cjson"]), '"tfsup/base/(json|digest)'])
+    outside = "|".join([*(f"<{library}" for library in [*LIBRARIES, "cjson"]), '"tfsup/base/(json|digest|blocks)'])
     assert [
         source
         for source in SOURCES
         if module_of(source) in {"base", "init", "protocol", "supervisor", "trainer"}
-        and source.stem not in {"json", "digest", "crc64"}
+        and source.stem not in {"json", "digest", "crc64", "blocks"}
         and re.search(f"^#include ({outside})", (ROOT / source).read_text(), re.MULTILINE)
     ] == []
 
