@@ -66,6 +66,8 @@ $(BUILD)/tfsup: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libtfsup.a
 	@echo "ld $@"
 	@$(LINK) $^ $(LIBRARIES) -Wl,-Map=$@.map -o $@
 
+as_characters = od -An -v -tx1 $(1) | sed "s/ \(..\)/'\\\\x\1',/g"
+
 # The page's files become arrays of bytes, each with the hash by which its Content-Security-Policy allows it.
 PAGE_FILES := $(addprefix src/health/page.,html css js)
 
@@ -73,13 +75,26 @@ $(BUILD)/generated/page.inc: $(PAGE_FILES) Makefile
 	@mkdir -p $(@D)
 	@set -e; for file in $(PAGE_FILES); do \
 		echo "static const char page_$${file##*.}[] = {"; \
-		od -An -v -tx1 $$file | sed "s/ \(..\)/'\\\\x\1',/g"; \
+		$(call as_characters,$$file); \
 		echo "0};"; \
 		hash=$$(sha256sum <$$file | cut -c1-64 | tr a-f A-F | basenc --decode --base16 | base64); \
 		echo "#define PAGE_HASH_$${file##*.} \"'sha256-$$hash'\""; \
 	done >$@
 
 $(call objects,src/health/page.c): $(BUILD)/generated/page.inc
+
+# The Python hook's files become the rows of a table: a name and a text.
+HOOK_FILES := $(sort $(wildcard src/trainer/hook/*.py))
+
+$(BUILD)/generated/python_hook.inc: $(HOOK_FILES) Makefile
+	@mkdir -p $(@D)
+	@set -e; for file in $(HOOK_FILES); do \
+		echo "{\"$${file##*/}\", (const char[]){"; \
+		$(call as_characters,$$file); \
+		echo "0}},"; \
+	done >$@
+
+$(call objects,src/trainer/python_hook.c): $(BUILD)/generated/python_hook.inc
 
 # The default system-call filter is compiled during the build. Its generator is a program for the target, so a cross
 # build runs it under an emulator.

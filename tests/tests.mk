@@ -31,7 +31,7 @@ $(PARTS:%=deps-%): deps-%:
 # --- The suites. Each first builds all that it needs, so that no compiler competes with a test's deadline.
 
 # The markers of tests/pytest.ini that take an end-to-end test from `make test` to `make test-rare`.
-RARE := scheduler or dist or soak
+RARE := scheduler or dist or soak or rare
 SLOW := tensorflow or torch or docker or browser
 
 .PHONY: quick test test-rare test-full e2e unit test-programs test-build rare-build dist-tests

@@ -21,8 +21,6 @@ x-task: &task
     AWS_SECRET_ACCESS_KEY: example-secret
     AWS_REGION: us-east-1
   stop_grace_period: 30s
-  volumes:
-    - checkpoints:/checkpoints # the chief and the parameter server each write a part of every checkpoint
   depends_on:
     minio: { condition: service_healthy }
 
@@ -47,5 +45,4 @@ networks:
     internal: true
 
 volumes:
-  checkpoints:
   store:

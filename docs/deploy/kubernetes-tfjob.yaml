@@ -45,7 +45,7 @@ spec:
                 - {name: checkpoints, mountPath: /checkpoints}
                 - {name: store, mountPath: /store}
           volumes:
-            - {name: checkpoints, emptyDir: {}}
+            - {name: checkpoints, emptyDir: {}} # not shared: tfsup's Python hook has the chief save the PS's variables
             - name: store
               persistentVolumeClaim: {claimName: YOUR_CLAIM} # ReadWriteMany
     Worker:

@@ -55,6 +55,7 @@ struct launch_options {
     const char *sidecar;
     bool tensorboard;
     const char *input_path;
+    bool python_hook;
 };
 
 struct code_options {

@@ -11,6 +11,7 @@
 struct placement {
     struct place place;
     struct strlist variables; /* that follow from the cluster, --export and --tf-config-style */
+    bool hooked;              /* its trainer gets the Python hook */
     bool open;                /* for `tfsup plan`: only joining can tell the place */
 };
 
@@ -61,7 +62,11 @@ struct exec {
     struct strlist *env;
     const char *workdir; /* NULL keeps ours */
     struct sandbox *sandbox;
+    const struct strlist *hook_places; /* for the Python hook, or NULL. It goes into the first that can be made */
 };
+
+/* Removes the Python hook from each of its places. It may hang on a mount. */
+void python_hook_remove(const struct strlist *places);
 
 /* The trainer's processes. They carry out what the lifecycle decides. */
 struct trainer {

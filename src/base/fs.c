@@ -5,9 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tfsup/base/clock.h"
 #include "tfsup/base/text.h"
 
 int fs_read(const char *path, size_t max, struct buf *out, struct err *err)
@@ -100,4 +102,15 @@ char *fs_absolute(const char *path, struct err *err)
     if (!*path || strcmp(path, ".") == 0)
         return take_pointer(&cwd);
     return mem_format("%s/%s", strcmp(cwd, "/") == 0 ? "" : cwd, path);
+}
+
+void fs_name_temporary(const char *purpose, struct strlist *places)
+{
+    const char *const parents[] = {env_own("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"};
+    unsigned long long id;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) < 0)
+        id = (unsigned long long)clock_wall_ms() << 22 | (unsigned)getpid();
+    for (size_t i = 0; i < COUNT_OF(parents); i++)
+        if (parents[i] && *parents[i] == '/')
+            strlist_add_owned(places, mem_format("%s/tfsup-%s-%016llx", parents[i], purpose, id));
 }

@@ -4,10 +4,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tfsup/base/fs.h"
 #include "tfsup/code.h"
 #include "wiring.h"
 
@@ -20,18 +20,6 @@ enum {
 /* A download gives up on its own after 60 s without progress. This limit is for a helper that hangs on a mount. */
 enum { SILENCE_MS = 120000, BUSY_NOTE_MS = 1000 };
 enum { DYING_MS = 1000, REMOVAL_MS = 10000 };
-
-/* PID 1 names the directory, so that it can have it removed at whatever point the helper was killed. */
-static void name_places(struct strlist *places)
-{
-    const char *const parents[] = {env_own("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"};
-    unsigned long long id;
-    if (getrandom(&id, sizeof id, GRND_NONBLOCK) < 0)
-        id = (unsigned long long)clock_wall_ms() << 22 | (unsigned)getpid();
-    for (size_t i = 0; i < COUNT_OF(parents); i++)
-        if (parents[i] && *parents[i] == '/')
-            strlist_add_owned(places, mem_format("%s/tfsup-code-%016llx", parents[i], id));
-}
 
 static const char *make_directory(const struct strlist *places, struct err *err)
 {
@@ -182,7 +170,7 @@ bool supervisor_plan_code(const struct options *options, struct strlist *places)
     if (!options->code.url && !options->code.workdir)
         return false;
     if (options->code.url)
-        name_places(places);
+        fs_name_temporary("code", places);
     warn_of_relative_paths(options);
     return true;
 }

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tfsup/base/fs.h"
 #include "tfsup/base/signal_name.h"
 #include "tfsup/preempt.h"
 #include "wiring.h"
@@ -43,6 +44,7 @@ void supervisor_done(struct supervisor *sup)
     journal_done(&sup->journal);
     peers_done(&sup->peers);
     strlist_done(&sup->code.places);
+    strlist_done(&sup->hook_places);
     mem_free_at(&sup->code.workdir);
     mem_free_at(&sup->watch.heartbeat_file);
     mem_free_at(&sup->gpus_granted);
@@ -59,8 +61,12 @@ static void start_trainer(struct supervisor *sup)
     launch_environment(sup->options, &launch.added, &env);
     if (sup->watch.heartbeat_file)
         env_set(&env, "TFSUP_HEARTBEAT_FILE", sup->watch.heartbeat_file);
+    bool hooked = sup->peers.placement.hooked;
+    if (hooked && !sup->hook_places.count)
+        fs_name_temporary("hook", &sup->hook_places);
 
-    const struct exec exec = {launch.argv.items, &env, sup->code.workdir, sup->sandbox};
+    const struct exec exec = {launch.argv.items, &env, sup->code.workdir, sup->sandbox,
+                              hooked ? &sup->hook_places : NULL};
     sup->started_wall_ms = clock_wall_ms();
     if (trainer_start(&sup->trainer, &exec, launch.signals_group, &err) < 0) {
         log_err(LOG_LEVEL_ERROR, &err);

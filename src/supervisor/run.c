@@ -2,6 +2,14 @@
 #include "failure_file.h"
 #include "wiring.h"
 
+enum { HOOK_REMOVAL_MS = 5000 };
+
+static int remove_hook(const void *places)
+{
+    python_hook_remove(places);
+    return 0;
+}
+
 int supervisor_run(const struct options *options)
 {
     auto_done(supervisor_done) struct supervisor sup = {0};
@@ -21,6 +29,8 @@ int supervisor_run(const struct options *options)
     note_take_back(&sup);
     sidecars_await(&sup);
     code_clean_up(&sup);
+    if (sup.hook_places.count)
+        child_try(HOOK_REMOVAL_MS, remove_hook, &sup.hook_places);
     store_check_leftovers(&sup);
     summary_write(&sup, sup.exit_code);
     return sup.exit_code;

@@ -24,7 +24,7 @@ static int keeper_main(struct helper *keeper, struct channel *supervisor)
         return EXIT_SETUP;
     launch_environment(options, &launch.added, &env);
 
-    const struct exec exec = {launch.argv.items, &env, sup->code.workdir, sup->sandbox};
+    const struct exec exec = {launch.argv.items, &env, sup->code.workdir, sup->sandbox, .hook_places = NULL};
     const char *install = "run `pip install tensorboard` in the image, and have the command `tensorboard` in PATH";
     return keeper_serve(&exec, board ? "TensorBoard" : "the sidecar", board ? install : NULL, supervisor);
 }

@@ -75,6 +75,7 @@ struct supervisor {
     struct sandbox *sandbox;
     struct init init;
     struct trainer trainer;
+    struct strlist hook_places; /* empty until a trainer has had the Python hook */
     struct lifecycle life;
     struct event queue[8];
     size_t queued;

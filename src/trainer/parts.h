@@ -8,5 +8,8 @@ int launch_exports(const struct options *options, unsigned *exports, struct err 
 /* Fails if that role has no command. */
 int launch_check_role(const struct options *options, enum role role, struct err *err);
 
+/* In the trainer's child: writes the hook's files and adds their folder to PYTHONPATH. Trouble is only a warning. */
+void python_hook_install(const struct exec *exec);
+
 /* In a new child. `terminal` may be -1. A sidecar has a `title`, and its failure is only a warning. */
 _Noreturn void exec_command(const struct exec *exec, int terminal, const char *title);

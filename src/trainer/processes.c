@@ -58,6 +58,8 @@ static int execute(const struct exec *exec, int terminal, struct err *err)
     }
     if (exec->workdir)
         env_set(exec->env, "PWD", exec->workdir);
+    if (exec->hook_places)
+        python_hook_install(exec);
     sandbox_environment(exec->sandbox, exec->env);
     if (sandbox_confine(exec->sandbox, err) < 0)
         return EXIT_SETUP;

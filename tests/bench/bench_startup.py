@@ -1,4 +1,4 @@
-"""What tfsup costs as an init: the time to run /bin/true, and wake-ups while the trainer runs."""
+"""What tfsup costs as an init: the time to run /bin/true and to start Python, and wake-ups while the trainer runs."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -41,6 +42,29 @@ def start_up():
         ratio = medians[name] / medians[TINI]
         verdict = {"target": f"at most {most}x", "met": ratio <= most} if most else {}
         table.add(name, f"{medians[name] * 1000:.2f} ms", f"{ratio:.2f}x", page_faults(init), **verdict)
+    return table
+
+
+def python_start():
+    """Times Python with the folder that a real worker was given, while that worker runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = ["--num-workers=1", "--num-ps=1", "--health=off", "--log-level=error", "--ps-cmd=sleep 600"]
+        argv = [BINARY, "local", *job, "--worker-cmd=echo $PYTHONPATH; sleep 600"]
+        with subprocess.Popen(argv, env=ENV, cwd=folder, stdout=subprocess.PIPE, text=True) as local:
+            try:
+                hook = local.stdout.readline().split()[-1]
+                if not Path(hook, "sitecustomize.py").exists():
+                    raise SystemExit("the worker got no hook")
+                ways = {"Without": {}, "With": {"PYTHONPATH": hook}}
+                python = ["/usr/bin/python3", "-c", "pass"]
+                medians = interleave({way: command(python, RUNS, 2, env) for way, env in ways.items()}, 20)
+            finally:
+                local.terminate()
+    added = (medians["With"] - medians["Without"]) * 1000
+    table = Table(f"python3 -c pass, {20 * RUNS} runs each", "The Python hook", "Median")
+    for way, median in medians.items():
+        table.add(way, f"{median * 1000:.2f} ms")
+    table.add("Added", f"{added:.2f} ms", target="at most 5 ms", met=added <= 5)
     return table
 
 
@@ -84,7 +108,7 @@ def idle():
 
 def main():
     met = True
-    for benchmark in (start_up, idle):
+    for benchmark in (start_up, python_start, idle):
         table = benchmark()
         table.print()
         met &= table.met

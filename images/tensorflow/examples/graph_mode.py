@@ -67,7 +67,7 @@ def run(cluster: dict[str, list[str]], job: str, index: int, leads: bool, args: 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--checkpoint-dir", help="where the leader saves and resumes; the ps must see it too")
+    parser.add_argument("--checkpoint-dir", help="where the leader saves and resumes")
     parser.add_argument("--output-dir", help="for TensorBoard's events and the exported model")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST's files")
     parser.add_argument("--steps", type=int, default=600, help="batches for all workers together to train on")

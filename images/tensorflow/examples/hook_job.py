@@ -31,7 +31,7 @@ def main(server: tf.train.Server, log_dir: str, context: dict[str, Any]) -> None
         with tf.Session(server.target, config=config) as probe:
             while probe.run(missing).size:
                 time.sleep(0.2)
-    # Worker 0 restores and saves. The ps writes the variables, so it must see the same log_dir.
+    # Worker 0 restores and saves.
     with tf.train.MonitoredTrainingSession(
         server.target,
         is_chief=index == 0,

@@ -1,6 +1,6 @@
 """Trains Fashion-MNIST under ParameterServerStrategy: the chief hands out the steps, and every other task serves it.
 
-The chief and the parameter servers each write a part of a checkpoint, so they must share the directory.
+The tasks need no shared directory: tfsup's Python hook has the chief save the parameter servers' variables.
 """
 
 import argparse

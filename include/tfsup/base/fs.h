@@ -5,6 +5,7 @@
 
 #include "tfsup/base/buf.h"
 #include "tfsup/base/err.h"
+#include "tfsup/base/strlist.h"
 
 /* Where tfsup keeps its own files in a user's directory. */
 #define OWN_DIR ".tfsup"
@@ -21,3 +22,8 @@ int fs_replace(const char *path, const void *bytes, size_t length, mode_t mode, 
 int fs_make_dirs(const char *path, uid_t uid, gid_t gid, struct err *err);
 /* `path` from the root, without looking at it. The caller frees it. NULL if the working directory is gone. */
 char *fs_absolute(const char *path, struct err *err);
+/*
+ * Adds the paths to try for a new temporary directory, and touches none. PID 1 names a directory that a child makes, so
+ * that it can have it removed at whatever point the child was killed.
+ */
+void fs_name_temporary(const char *purpose, struct strlist *places);

@@ -130,4 +130,5 @@ def test_parameter_server_job_trains_on_without_a_worker_and_takes_replacements_
     assert chief.logs().count("starting at step") == ps.logs().count("serving") == 1
     assert last_saved_step(chief.logs()) == steps
     assert final_weights(chief.logs())
+    assert "tfsup hook: the parameter servers do not share /checkpoints" in chief.logs()
     assert job.commits()

@@ -180,6 +180,8 @@ def test_a_tfjob_keeps_its_tf_config_and_its_ps_ends_with_the_chief(kubernetes):
     job = kubernetes(load("tfjob")).start_all(env={"TFSUP_LINGER": "0"})
     for name, pod in job.pods.items():
         assert job[name].trainer_env()["TF_CONFIG"] == pod.injected["TF_CONFIG"]
+    hook = job["train-chief-0"].trainer_env()["PYTHONPATH"]  # without it the ps would need the chief's disk
+    assert job["train-chief-0"].path(f"{hook}/sitecustomize.py").exists()
     job["train-chief-0"].tell(f"{SAVE}; exit 0")
     assert codes(job) == {0}
     assert list((job.store / "train/commits").iterdir())

@@ -46,6 +46,8 @@ def test_the_job_restarts_in_place_and_ends_with_its_workers(containers, hosts, 
     ]
     for task, (role, index) in zip(tasks, places, strict=True):
         assert task.tf_config() == {"cluster": spec, "task": {"type": role, "index": index}}
+    hook = tasks[0].trainer_env()["PYTHONPATH"]  # without it the ps would need worker 0's disk
+    assert tasks[0].path(f"{hook}/sitecustomize.py").exists()
 
     tasks[0].tell("echo 7 >checkpoints/step; exit 1")
     for task in tasks:
