@@ -42,7 +42,7 @@ def start(tfsup, workdir):
                     *("--checkpoint-dir", "disk/ckpt", "--checkpoint-url", "store", "--sync-interval", "1s", *options),
                     *("--", PYTHON, ROOT / "tests/programs/ps_trainers.py", kind, "%checkpoint_path%"),
                     *(workdir / output, halt),
-                    env=TRAINER_ENV,
+                    env=TRAINER_ENV | {"TMPDIR": workdir},  # a killed task cannot remove its hook
                     wrapper=(*ON_OWN_DISK, disk),
                     pid1=True,
                 )
