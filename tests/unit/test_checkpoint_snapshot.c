@@ -436,7 +436,7 @@ TEST(fingerprints_follow_what_a_trainer_would_load)
     assert_string_equal(fingerprint_of("a", &files), fingerprint_of("b", NULL));
     assert_int_equal(files.count, 2);
     assert_string_equal(fingerprint_of("a", NULL),
-                        "d6a5e74e9d76eb03"); /* tasks of other releases compare theirs with it */
+                        "dd7ecebbce9dba54"); /* tasks of other releases compare theirs with it */
     put_bundle("b/ckpt-2", "owt");
     assert_string_not_equal(fingerprint_of("a", NULL), fingerprint_of("b", NULL));
     assert_int_equal(count("a/.tfsup"), 0);

@@ -5,10 +5,9 @@
 #include <string.h>
 
 #include "../formats/zip.h"
+#include "tfsup/base/blocks.h"
 #include "tfsup/base/digest.h"
 #include "tfsup/base/log.h"
-
-#define CONTENT_DIGEST DIGEST_SHA256
 
 /* tf.compat.v1 writes its graph as PREFIX.meta beside each checkpoint. */
 static bool is_meta_graph(const struct snapshot *snapshot, const char *path)
@@ -31,14 +30,17 @@ static bool is_no_state(struct snapshot *snapshot, const struct snapshot_entry *
 
 static bool add_bytes(struct digest *digest, struct span *bytes)
 {
-    char block[64 << 10];
-    digest_add(digest, &bytes->size, sizeof bytes->size);
-    for (uint64_t at = 0; at < bytes->size; at += sizeof block) {
-        size_t step = bytes->size - at < sizeof block ? (size_t)(bytes->size - at) : sizeof block;
-        if (!span_read(bytes, at, block, step))
+    char piece[64 << 10];
+    auto_free struct block_hash *hashes = blocks_new(bytes->size);
+    auto_done(block_hasher_done) struct block_hasher hasher = {.hashes = hashes, .size = bytes->size};
+    for (uint64_t at = 0; at < bytes->size; at += sizeof piece) {
+        size_t step = bytes->size - at < sizeof piece ? (size_t)(bytes->size - at) : sizeof piece;
+        if (!span_read(bytes, at, piece, step))
             return false;
-        digest_add(digest, block, step);
+        block_hasher_add(&hasher, at, piece, step);
     }
+    digest_add(digest, &bytes->size, sizeof bytes->size);
+    digest_add(digest, hashes, blocks_in(bytes->size) * sizeof *hashes);
     return true;
 }
 
@@ -77,7 +79,7 @@ static int add_line(const struct snapshot *snapshot, const struct snapshot_entry
     struct span file;
     struct digest digest;
     span_init(&file, fd, entry->file.size, snapshot->rules->progress);
-    digest_init(&digest, CONTENT_DIGEST);
+    digest_init(&digest, DIGEST_SHA256);
     int result = add_content(&digest, &file) ? 0 : err_sys(err, "read %s", path);
     strlist_add_owned(lines, mem_format("%s\t%s", path, digest_finish(&digest).text));
     return result;

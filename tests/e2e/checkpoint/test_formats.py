@@ -131,7 +131,11 @@ def test_raw_arrays_in_a_pickle_of_joblib_are_not_taken_for_opcodes(programs, wo
     ]
 
 
-def test_an_abandoned_savez_is_torn(programs, workdir):
+@pytest.mark.parametrize("limit", [zipfile.ZIP64_LIMIT, 10], ids=["small", "as past 4 GiB"])
+def test_an_abandoned_savez_is_torn(programs, workdir, monkeypatch, limit):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", limit)
+    np.savez(workdir / "arrays.npz", good=np.ones(9), also=np.ones(9))
+    assert_only_the_whole_passes(programs, workdir / "arrays.npz")
     with pytest.raises(TypeError):
         np.savez(workdir / "arrays.npz", good=np.ones(9), bad=np.array([(n for n in ())]))
     assert zipfile.is_zipfile(workdir / "arrays.npz")
