@@ -158,12 +158,25 @@ static int restore(struct checkpoint *checkpoint, const struct workspace *worksp
     return 0;
 }
 
-static int list_stale(void *paths, const struct folder *folder, struct err *err)
+struct stale {
+    const struct checkpoint_config *config;
+    int root;
+    struct strlist *paths;
+};
+
+static int list_stale(void *context, const struct folder *folder, struct err *err)
 {
+    const struct stale *stale = context;
     (void)err;
     for (size_t i = 0; i < folder->files.count; i++)
         if (name_kind(folder->files.items[i]) != FILE_LOG)
-            strlist_add_owned(paths, mem_format("%s%s", folder->path, folder->files.items[i]));
+            strlist_add_owned(stale->paths, mem_format("%s%s", folder->path, folder->files.items[i]));
+    for (size_t i = 0; i < folder->links.count; i++) {
+        auto_free char *path = mem_format("%s%s", folder->path, folder->links.items[i]);
+        auto_done(link_done) struct link link = {0};
+        if (link_read(stale->root, stale->config->dir, path, &link) && !link_problem(&link, stale->config->exclude))
+            strlist_add(stale->paths, path);
+    }
     return 0;
 }
 
@@ -176,8 +189,11 @@ static int set_stale_aside(struct checkpoint *checkpoint, const struct workspace
     if (checkpoint->leader || !checkpoint->config.url || !workspace_lead(workspace, &lead) ||
         workspace_claim(workspace, &checkpoint->claim))
         return 0;
-    struct walk walk = {
-        .exclude = checkpoint->config.exclude, .progress = workspace->progress, .visit = list_stale, .context = &stale};
+    struct walk walk = {.exclude = checkpoint->config.exclude,
+                        .progress = workspace->progress,
+                        .takes_links = true,
+                        .visit = list_stale,
+                        .context = &(struct stale){&checkpoint->config, workspace->root, &stale}};
     int result = tree_walk(workspace->root, &walk, err);
     for (size_t i = 0; i < stale.count && result == 0; i++) {
         result = swap_move_aside(&swap, stale.items[i], err);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "../../src/checkpoint/directory/names.h"
-#include "../../src/checkpoint/history/manifest.h"
+#include "../../src/checkpoint/history/layout.h"
 #include "rig.h"
 
 static void check_files(const struct manifest *manifest)
@@ -18,6 +18,21 @@ static void check_files(const struct manifest *manifest)
         REQUIRE(manifest_find(manifest, file->path) == file);
         for (size_t other = 0; other < manifest->count; other++)
             REQUIRE(!text_after(manifest->files[other].path, framed + 1));
+    }
+}
+
+static void check_links(const struct manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->links.count; i++) {
+        const struct link *link = &manifest->links.items[i];
+        auto_free char *folder = mem_format("%s/", link->path);
+        auto_free char *end = layout_resolve(manifest, link);
+        REQUIRE(stays_inside(link->path) && *link->target != '/' && !manifest_has_directory(manifest, folder));
+        REQUIRE(end && (manifest_find(manifest, end) || manifest_has_directory(manifest, end)));
+    }
+    for (size_t i = 0; i < manifest->directories.count; i++) {
+        auto_free char *inside = mem_format("%sfile", manifest->directories.items[i]);
+        REQUIRE(stays_inside(inside) && !manifest_clashes(manifest, inside));
     }
 }
 
@@ -54,5 +69,6 @@ void fuzz(struct input *in)
         return;
     }
     check_files(&manifest);
+    check_links(&manifest);
     check_round_trip(&manifest);
 }

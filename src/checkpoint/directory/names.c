@@ -1,5 +1,6 @@
 #include "names.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,6 +69,38 @@ const char *name_of(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+void name_go_up(struct buf *path)
+{
+    do
+        path->data[--path->length] = '\0';
+    while (path->length && path->data[path->length - 1] != '/');
+}
+
+char *name_series(const char *path)
+{
+    char *series = mem_strdup(path), *end = series;
+    for (; *path; path++)
+        if (!isdigit((unsigned char)*path))
+            *end++ = *path;
+    *end = '\0';
+    return series;
+}
+
+size_t name_save_length(const char *path, bool bare_numbers)
+{
+    static const char *const stems[] = {"", "checkpoint", "ckpt", "step", "global_step", "epoch", "iter"};
+    size_t length = 0;
+    for (const char *at = path, *slash; (slash = strchr(at, '/')); at = slash + 1) {
+        for (size_t i = bare_numbers ? 0 : 1; i < COUNT_OF(stems); i++) {
+            const char *number = text_after(at, stems[i]);
+            number = number ? number + strspn(number, "-_=") : slash;
+            if (number < slash && number + strspn(number, "0123456789") == slash)
+                length = (size_t)(slash + 1 - path);
+        }
+    }
+    return length;
 }
 
 size_t name_shard_prefix(const char *name, unsigned *shards)

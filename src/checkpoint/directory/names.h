@@ -28,6 +28,12 @@ const char *name_of(const char *path);
 enum file_kind name_kind(const char *path);
 /* Settings like "train_args.json", pictures, code and graphs: no trainer takes its progress from them. */
 bool name_only_describes(const char *path);
+/* Makes "a/" of "a/b/" or of "a/b". The path is not empty. */
+void name_go_up(struct buf *path);
+/* "step-/w-.bin" for "step-5/w-12.bin". */
+char *name_series(const char *path);
+/* The length of "checkpoint-500/", or of "500/": a directory that holds one save. 0 if the path is in none. */
+size_t name_save_length(const char *path, bool bare_numbers);
 /* For "PREFIX.data-00001-of-00004": the length of PREFIX, and 4 in `shards`. Else 0. */
 size_t name_shard_prefix(const char *name, unsigned *shards);
 

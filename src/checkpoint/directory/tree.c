@@ -151,18 +151,19 @@ static void sort_entry(const struct walk *walk, struct folder *folder, const str
 {
     if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
         return;
+    folder->empty = false;
     auto_free char *path = mem_format("%s%s", folder->path, entry->d_name);
     unsigned type = type_of(folder->fd, entry);
     if (name_is_skipped(path, type == DT_DIR, walk->exclude))
         return;
 
-    const char *problem = type == DT_LNK                     ? "is a symbolic link"
-                          : type != DT_DIR && type != DT_REG ? "is not a regular file"
-                                                             : name_problem(path);
+    const char *problem = type == DT_LNK && !walk->takes_links                 ? "is a symbolic link"
+                          : type != DT_DIR && type != DT_REG && type != DT_LNK ? "is not a regular file"
+                                                                               : name_problem(path);
     if (!problem && type == DT_DIR)
         strlist_add_owned(queue, mem_format("%s/", path));
     else if (!problem)
-        strlist_add(&folder->files, entry->d_name);
+        strlist_add(type == DT_LNK ? &folder->links : &folder->files, entry->d_name);
     else if (walk->on_unfit)
         walk->on_unfit(walk->context, path, problem);
 }
@@ -171,6 +172,19 @@ int tree_too_many_files(struct err *err)
 {
     err_set(err, "the directory is past the limit of %d files in a checkpoint", LIMIT_CHECKPOINT_FILES);
     return err_hint(err, "keep data sets and caches out of the checkpoint directory");
+}
+
+int tree_too_many_links(struct err *err)
+{
+    err_set(err, "a checkpoint may have at most %d links and empty directories", LIMIT_CHECKPOINT_FILES);
+    return err_hint(err,
+                    "keep data sets and caches out of the checkpoint directory, or name them in --checkpoint-exclude");
+}
+
+static void folder_done(struct folder *folder)
+{
+    strlist_done(&folder->files);
+    strlist_done(&folder->links);
 }
 
 static int visit_folder(int root, const char *path, const struct walk *walk, struct strlist *queue, struct err *err)
@@ -186,21 +200,17 @@ static int visit_folder(int root, const char *path, const struct walk *walk, str
     if (!listing)
         return err_sys(err, "list directory ./%s", path);
 
-    struct folder folder = {.fd = take_fd(&fd), .path = path};
+    auto_done(folder_done) struct folder folder = {.fd = take_fd(&fd), .path = path, .empty = true};
     for (struct dirent *entry; errno = 0, (entry = readdir(listing));) {
         sort_entry(walk, &folder, entry, queue);
         meter_tick(walk->progress);
-        if (walk->limited && folder.files.count > LIMIT_CHECKPOINT_FILES) {
-            strlist_done(&folder.files);
+        if (walk->limited && folder.files.count > LIMIT_CHECKPOINT_FILES)
             return tree_too_many_files(err);
-        }
     }
-    int result = errno && errno != ENOENT ? err_sys(err, "list directory ./%s", path) : 0;
+    if (errno && errno != ENOENT)
+        return err_sys(err, "list directory ./%s", path);
     strlist_sort(&folder.files);
-    if (result == 0)
-        result = walk->visit(walk->context, &folder, err);
-    strlist_done(&folder.files);
-    return result;
+    return walk->visit(walk->context, &folder, err);
 }
 
 int tree_walk(int root, const struct walk *walk, struct err *err)

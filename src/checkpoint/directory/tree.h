@@ -32,12 +32,15 @@ struct folder {
     int fd;
     const char *path;     /* "", or ending in a slash */
     struct strlist files; /* the names of its regular files, sorted */
+    struct strlist links; /* those of its symbolic links, if the walk takes them */
+    bool empty;           /* not even a skipped name is in it */
 };
 
 struct walk {
     const struct strlist *exclude;
     struct progress_meter *progress;
-    bool limited; /* refuses a directory with more files than a checkpoint may have, without listing the rest */
+    bool limited;     /* refuses a directory with more files than a checkpoint may have, without listing the rest */
+    bool takes_links; /* else they are unfit */
     int (*visit)(void *context, const struct folder *folder, struct err *err);
     /* These two may be NULL. For what no manifest can hold, and for a directory that is closed to us. */
     void (*on_unfit)(void *context, const char *path, const char *why);
@@ -45,8 +48,9 @@ struct walk {
     void *context;
 };
 
-/* Sets the error for a directory that is past the limit. */
+/* These set the error for a directory that is past a limit. */
 int tree_too_many_files(struct err *err);
+int tree_too_many_links(struct err *err);
 /* Visits each directory, without the skipped names. It holds few descriptors, however deep the tree. */
 int tree_walk(int root, const struct walk *walk, struct err *err);
 

@@ -17,6 +17,8 @@ void manifest_done(struct manifest *manifest)
         free(manifest->files[i].hashes);
     }
     free(manifest->files);
+    links_done(&manifest->links);
+    strlist_done(&manifest->directories);
     *manifest = (struct manifest){0};
 }
 
@@ -45,40 +47,74 @@ void manifest_sort(struct manifest *manifest)
 {
     if (manifest->count)
         qsort(manifest->files, manifest->count, sizeof *manifest->files, compare_files);
+    links_sort(&manifest->links);
+    strlist_sort(&manifest->directories);
 }
 
-static struct manifest_file *first_from(const struct manifest *manifest, const char *path)
+/* The first whose path starts so, or NULL, in a sorted array of elements that begin with their path. */
+static void *first_with(const char *prefix, void *items, size_t count, size_t size)
 {
-    size_t low = 0, high = manifest->count;
+    size_t low = 0, high = count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (strcmp(manifest->files[middle].path, path) < 0)
+        if (strcmp(*(char **)((char *)items + middle * size), prefix) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < manifest->count ? &manifest->files[low] : NULL;
+    char **found = low < count ? (char **)((char *)items + low * size) : NULL;
+    return found && text_after(*found, prefix) ? (void *)found : NULL;
+}
+
+struct manifest_file *manifest_first_beneath(const struct manifest *manifest, const char *folder)
+{
+    return first_with(folder, manifest->files, manifest->count, sizeof *manifest->files);
 }
 
 struct manifest_file *manifest_find(const struct manifest *manifest, const char *path)
 {
-    struct manifest_file *file = first_from(manifest, path);
+    struct manifest_file *file = first_with(path, manifest->files, manifest->count, sizeof *manifest->files);
     return file && strcmp(file->path, path) == 0 ? file : NULL;
+}
+
+static bool has_content(const struct manifest *manifest, const char *folder)
+{
+    return manifest_first_beneath(manifest, folder) ||
+           first_with(folder, manifest->links.items, manifest->links.count, sizeof(struct link));
+}
+
+bool manifest_has_directory(const struct manifest *manifest, const char *folder)
+{
+    return has_content(manifest, folder) ||
+           first_with(folder, (void *)manifest->directories.items, manifest->directories.count, sizeof(char *));
+}
+
+static bool has_taken_parent(const struct manifest *manifest, const char *path)
+{
+    auto_free char *parent = mem_strdup(path);
+    for (char *slash; (slash = strrchr(parent, '/'));) {
+        *slash = '\0';
+        if (manifest_find(manifest, parent) || links_find(&manifest->links, parent))
+            return true;
+    }
+    return false;
+}
+
+bool manifest_leaves_empty(const struct manifest *manifest, const char *folder)
+{
+    return !has_content(manifest, folder) && !has_taken_parent(manifest, folder);
 }
 
 bool manifest_clashes(const struct manifest *manifest, const char *path)
 {
-    auto_free char *prefix = mem_format("%s/", path);
-    const struct manifest_file *next = first_from(manifest, prefix);
-    if (next && text_after(next->path, prefix))
-        return true;
-    prefix[strlen(path)] = '\0';
-    for (char *slash; (slash = strrchr(prefix, '/'));) {
-        *slash = '\0';
-        if (manifest_find(manifest, prefix))
-            return true;
-    }
-    return false;
+    auto_free char *folder = mem_format("%s/", path);
+    return has_content(manifest, folder) || has_taken_parent(manifest, path);
+}
+
+bool manifest_file_is_news(const struct manifest_file *file, const struct manifest *base)
+{
+    const struct manifest_file *stored = manifest_find(base, file->path);
+    return (!stored || !*file->key || strcmp(stored->key, file->key) != 0) && name_kind(file->path) != FILE_LOG;
 }
 
 uint64_t manifest_bytes(const struct manifest *manifest)
@@ -97,6 +133,12 @@ static bool is_within(const struct manifest *part, const struct manifest *whole,
         if (!same && !(ignore_logs && name_kind(file->path) == FILE_LOG))
             return false;
     }
+    for (size_t i = 0; i < part->links.count; i++)
+        if (!links_have(&whole->links, &part->links.items[i]))
+            return false;
+    for (size_t i = 0; !ignore_logs && i < part->directories.count; i++)
+        if (!strlist_sorted_has(&whole->directories, part->directories.items[i]))
+            return false;
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* The stored format: a generation's manifest, and the keys of a store. No I/O. */
 #pragma once
 
+#include "../directory/links.h"
 #include "../directory/tree.h"
 #include "tfsup/base/text.h"
 #include "tfsup/protocol/generation.h"
@@ -27,7 +28,9 @@ struct manifest {
     uint64_t epoch;              /* 0 in format 1 */
     struct manifest_file *files; /* sorted by path */
     size_t count;
-    bool too_new; /* manifest_parse refused its format */
+    struct links links;         /* sorted; see layout.h */
+    struct strlist directories; /* the empty ones, each with its slash, sorted */
+    bool too_new;               /* manifest_parse refused its format */
 };
 
 #define auto_manifest auto_done(manifest_done)
@@ -39,10 +42,17 @@ void manifest_move(struct manifest *to, struct manifest *from);
 void manifest_add(struct manifest *manifest, const struct manifest_file *file);
 void manifest_sort(struct manifest *manifest);
 struct manifest_file *manifest_find(const struct manifest *manifest, const char *path);
-/* Whether a file at `path` would lie beneath one of its files, or where it has a directory. */
+/* In these, a folder is "" or ends in a slash. NULL if it holds no file. */
+struct manifest_file *manifest_first_beneath(const struct manifest *manifest, const char *folder);
+bool manifest_has_directory(const struct manifest *manifest, const char *folder);
+/* Whether no file or link lies in it, in its place or in that of a parent. */
+bool manifest_leaves_empty(const struct manifest *manifest, const char *folder);
+/* Whether a file or link at `path` would lie beneath one of its files or links, or have one beneath it. */
 bool manifest_clashes(const struct manifest *manifest, const char *path);
 uint64_t manifest_bytes(const struct manifest *manifest);
-/* Whether both name the same objects and modes. */
+/* Whether the file is state that the base lacks. */
+bool manifest_file_is_news(const struct manifest_file *file, const struct manifest *base);
+/* Whether both name the same objects, modes and links. Empty directories count as logs do. */
 bool manifest_same(const struct manifest *a, const struct manifest *b, bool ignore_logs);
 
 int manifest_print(const struct manifest *manifest, struct buf *out, struct err *err);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "../directory/names.h"
-#include "manifest.h"
+#include "layout.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/json.h"
 #include "tfsup/base/limits.h"
@@ -18,7 +18,7 @@
 /* Room for every file to gain a few members. Each value costs cJSON about 100 bytes. */
 #define VALUES_MAX ((size_t)LIMIT_CHECKPOINT_FILES * 16)
 
-/* Paths and keys are UTF-8 without control characters, so two characters need an escape. */
+/* Paths, targets and keys are UTF-8 without control characters, so two characters need an escape. */
 static void print_text(struct buf *out, const char *text)
 {
     buf_add_char(out, '"');
@@ -36,11 +36,31 @@ static int too_many_files(struct err *err)
     return err_hint(err, "keep data sets and caches out of the checkpoint directory");
 }
 
+/* Each member is left out if it would be empty. */
+static void print_links(const struct manifest *manifest, struct buf *out)
+{
+    for (size_t i = 0; i < manifest->links.count; i++) {
+        buf_add_text(out, i ? ",\n{\"path\":" : "\n],\"links\":[\n{\"path\":");
+        print_text(out, manifest->links.items[i].path);
+        buf_add_text(out, ",\"target\":");
+        print_text(out, manifest->links.items[i].target);
+        buf_add_char(out, '}');
+    }
+    for (size_t i = 0; i < manifest->directories.count; i++) {
+        const char *folder = manifest->directories.items[i];
+        auto_free char *path = mem_strndup(folder, strlen(folder) - 1);
+        buf_add_text(out, i ? ",\n" : "\n],\"directories\":[\n");
+        print_text(out, path);
+    }
+}
+
 int manifest_print(const struct manifest *manifest, struct buf *out, struct err *err)
 {
     const struct generation *generation = &manifest->generation;
     if (manifest->count > LIMIT_CHECKPOINT_FILES)
         return too_many_files(err);
+    if (manifest->links.count + manifest->directories.count > LIMIT_CHECKPOINT_FILES)
+        return tree_too_many_links(err);
     buf_format(out, "{\"format\":%d,\"epoch\":%" PRIu64 ",\"generation\":%" PRIu64, FORMAT, manifest->epoch,
                generation->number);
     buf_format(out, ",\"writer\":\"%s\",\"created\":\"%s\",\"files\":[", generation->writer,
@@ -60,6 +80,7 @@ int manifest_print(const struct manifest *manifest, struct buf *out, struct err 
         print_text(out, file->key);
         buf_add_text(out, file->structure == STRUCTURE_KNOWN ? ",\"structured\":true}" : "}");
     }
+    print_links(manifest, out);
     buf_add_text(out, "\n]}\n");
     if (out->length <= LIMIT_MANIFEST_BYTES)
         return 0;
@@ -120,12 +141,17 @@ static bool parse_time(const char *text, int64_t *wall_ms)
     return *wall_ms >= 0 && strcmp(rest, "Z") == 0;
 }
 
+static int check_path(const char *path, struct err *err)
+{
+    const char *problem = name_problem(path);
+    return problem ? err_of_kind(err, ERR_DAMAGED, "the path \"%.200s\" %s", path, problem) : 0;
+}
+
 static int parse_file(const cJSON *item, bool hashed, struct manifest *manifest, struct err *err)
 {
     struct manifest_file file = {.path = (char *)json_text(item, "path"), .key = (char *)json_text(item, "key")};
-    const char *problem = name_problem(file.path);
-    if (problem)
-        return err_of_kind(err, ERR_DAMAGED, "the path \"%.200s\" %s", file.path, problem);
+    if (check_path(file.path, err) < 0)
+        return -1;
     if (!key_data_number(file.key))
         return err_of_kind(err, ERR_DAMAGED, "the key \"%.200s\" is not among the store's data", file.key);
     double mtime = number_member(item, "mtime", SECONDS_MAX);
@@ -152,11 +178,54 @@ static int parse_files(const cJSON *files, bool hashed, struct manifest *manifes
     for (const cJSON *item = files->child; item; item = item->next)
         if (parse_file(item, hashed, manifest, err) < 0)
             return -1;
-    manifest_sort(manifest);
+    return 0;
+}
+
+static int parse_links(const cJSON *links, const cJSON *directories, struct manifest *manifest, struct err *err)
+{
+    if ((links && !cJSON_IsArray(links)) || (directories && !cJSON_IsArray(directories)))
+        return err_of_kind(err, ERR_DAMAGED, "its links or directories are no list");
+    if (cJSON_GetArraySize(links) + cJSON_GetArraySize(directories) > LIMIT_CHECKPOINT_FILES)
+        return tree_too_many_links(err);
+    for (const cJSON *item = links ? links->child : NULL; item; item = item->next) {
+        struct link link = {.path = (char *)json_text(item, "path"), .target = (char *)json_text(item, "target")};
+        if (check_path(link.path, err) < 0)
+            return -1;
+        links_add(&manifest->links, &link);
+    }
+    for (const cJSON *item = directories ? directories->child : NULL; item; item = item->next) {
+        const char *path = cJSON_IsString(item) ? item->valuestring : "";
+        if (check_path(path, err) < 0)
+            return -1;
+        strlist_add_owned(&manifest->directories, mem_format("%s/", path));
+    }
+    return 0;
+}
+
+static int used_twice(const char *path, struct err *err)
+{
+    return err_of_kind(err, ERR_DAMAGED, "it uses the path %s twice", path);
+}
+
+/* Nothing lies beneath a link, so a restore writes through none. */
+static int check_layout(const struct manifest *manifest, struct err *err)
+{
     for (size_t i = 0; i < manifest->count; i++) {
         const char *path = manifest->files[i].path;
         if ((i && strcmp(path, manifest->files[i - 1].path) == 0) || manifest_clashes(manifest, path))
-            return err_of_kind(err, ERR_DAMAGED, "it uses the path %s twice", path);
+            return used_twice(path, err);
+    }
+    for (size_t i = 0; i < manifest->directories.count; i++)
+        if (!manifest_leaves_empty(manifest, manifest->directories.items[i]))
+            return used_twice(manifest->directories.items[i], err);
+    for (size_t i = 0; i < manifest->links.count; i++) {
+        const struct link *link = &manifest->links.items[i];
+        if ((i && strcmp(link->path, link[-1].path) == 0) || manifest_find(manifest, link->path) ||
+            manifest_clashes(manifest, link->path))
+            return used_twice(link->path, err);
+        auto_free char *end = layout_resolve(manifest, link);
+        if (!end)
+            return err_of_kind(err, ERR_DAMAGED, "the link %s leads to nothing in the generation", link->path);
     }
     return 0;
 }
@@ -188,8 +257,11 @@ int manifest_parse(const struct buf *text, uint64_t number, struct manifest *man
         !parse_time(json_text(json, "created"), &generation->created_ms))
         return err_of_kind(err, ERR_DAMAGED, "it has a bad writer or time");
     text_copy(generation->writer, sizeof generation->writer, writer);
-    int result = parse_files(json_member(json, "files"), format > 1, manifest, err);
+    if (parse_files(json_member(json, "files"), format > 1, manifest, err) < 0 ||
+        parse_links(json_member(json, "links"), json_member(json, "directories"), manifest, err) < 0)
+        return -1;
     for (size_t i = 0; format == 1 && i < manifest->count; i++)
         manifest->files[i].structure = STRUCTURE_UNSEEN;
-    return result;
+    manifest_sort(manifest);
+    return check_layout(manifest, err);
 }

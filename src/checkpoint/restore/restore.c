@@ -11,7 +11,7 @@
 
 #include "../directory/names.h"
 #include "../history/hashes.h"
-#include "swap.h"
+#include "relink.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -29,7 +29,7 @@ struct restore {
     uint64_t missing_bytes;
     struct strlist extra;   /* local files that the generation lacks */
     struct strlist written; /* local files that are open for writing */
-    struct strlist emptied; /* directories that an interrupted restore may have emptied */
+    struct relink relink;
     int stage;
 };
 
@@ -58,7 +58,7 @@ static void restore_done(struct restore *restore)
     free(restore->objects);
     strlist_done(&restore->extra);
     strlist_done(&restore->written);
-    strlist_done(&restore->emptied);
+    relink_done(&restore->relink);
 }
 
 /* Some mounts have neither modes nor times, and the bytes are what counts. */
@@ -118,8 +118,7 @@ static int note_extra(void *context, const struct folder *folder, struct err *er
 {
     struct restore *restore = context;
     (void)err;
-    if (!folder->files.count && workspace_is_half_restored(restore->workspace))
-        strlist_add(&restore->emptied, folder->path);
+    relink_note_folder(&restore->relink, folder);
     for (size_t i = 0; i < folder->files.count; i++) {
         auto_free char *path = mem_format("%s%s", folder->path, folder->files.items[i]);
         if (!manifest_find(&restore->manifest, path) &&
@@ -153,12 +152,23 @@ static int compare(struct restore *restore, const struct manifest *base, struct 
         }
         meter_tick(restore->workspace->progress);
     }
+    restore->relink =
+        (struct relink){.workspace = restore->workspace, .exclude = restore->exclude, .manifest = &restore->manifest};
     struct walk walk = {.exclude = restore->exclude,
                         .progress = restore->workspace->progress,
+                        .takes_links = true,
                         .visit = note_extra,
                         .on_closed = note_closed,
                         .context = restore};
-    return tree_walk(restore->workspace->root, &walk, err);
+    if (tree_walk(restore->workspace->root, &walk, err) < 0)
+        return -1;
+    relink_compare(&restore->relink);
+    return 0;
+}
+
+static bool syncs_each(const struct restore *restore)
+{
+    return restore->missing_count + restore->relink.missing.count <= SYNC_EACH_MAX;
 }
 
 static struct phrase staged_name(size_t index)
@@ -182,7 +192,7 @@ static int close_staged(void *context, size_t index, int fd, bool whole, struct 
         set_attributes(fd, restore->missing[index]);
         restore->missing[index]->hashes = restore->objects[index].hashes;
     }
-    bool failed = whole && restore->missing_count <= SYNC_EACH_MAX && fsync(fd) < 0;
+    bool failed = whole && syncs_each(restore) && fsync(fd) < 0;
     /* NFS reports a full disk only now. */
     failed |= close(fd) < 0 && whole;
     restore->staged_count += whole && !failed;
@@ -191,7 +201,7 @@ static int close_staged(void *context, size_t index, int fd, bool whole, struct 
 
 static int sync_many(const struct restore *restore, struct err *err)
 {
-    if (restore->missing_count > SYNC_EACH_MAX && syncfs(restore->stage) < 0)
+    if (!syncs_each(restore) && syncfs(restore->stage) < 0)
         return err_sys(err, "write the restored files");
     return 0;
 }
@@ -239,7 +249,7 @@ static int move_files(struct restore *restore, struct swap *swap, struct err *er
         }
         meter_tick(restore->workspace->progress);
     }
-    return sync_many(restore, err);
+    return relink_make(&restore->relink, swap, err) < 0 ? -1 : sync_many(restore, err);
 }
 
 static void drop_if_stored(struct restore *restore, const struct swap *swap, const struct manifest *earlier,
@@ -252,42 +262,40 @@ static void drop_if_stored(struct restore *restore, const struct swap *swap, con
         strlist_sorted_has(&restore->written, path) ||
         !tree_holds(fd, stored->size, stored->hashes, restore->workspace->progress))
         return;
-    auto_close int parent = tree_open_parent(restore->workspace->root, path);
-    if (unlinkat(parent, name_of(path), 0) == 0)
-        swap_remove_empty_parents(swap, path);
+    swap_delete(swap, path);
 }
 
 /* What the last restore brought need not be kept aside while the store has it. After a fallback it may be the only
  * sound copy. */
-static void drop_stored(struct restore *restore, const struct swap *swap)
+static void drop_stored(struct restore *restore, const struct swap *swap, struct manifest *earlier)
 {
     const struct generation *target = &restore->manifest.generation;
-    auto_manifest struct manifest earlier = {0};
     struct local_state state = {0};
     struct err ignored;
     local_state_load(restore->workspace, &state);
     if (!state.at.number || state.at.starting_point || target->starting_point || state.at.number >= target->number ||
-        history_load_exact(restore->store, &state.at, &earlier, &ignored) < 0)
+        history_load_exact(restore->store, &state.at, earlier, &ignored) < 0)
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
-        drop_if_stored(restore, swap, &earlier, restore->extra.items[i]);
+        drop_if_stored(restore, swap, earlier, restore->extra.items[i]);
     for (size_t i = 0; i < restore->missing_count; i++)
-        drop_if_stored(restore, swap, &earlier, restore->missing[i]->path);
+        drop_if_stored(restore, swap, earlier, restore->missing[i]->path);
 }
 
 static int swap_in(struct restore *restore, struct err *err)
 {
     auto_done(swap_done) struct swap swap = {
-        .workspace = restore->workspace, .sync_each = restore->missing_count <= SYNC_EACH_MAX, .aside = -1};
+        .workspace = restore->workspace, .sync_each = syncs_each(restore), .aside = -1};
     assert(restore->staged_count >= restore->missing_count);
-    for (size_t i = 0; i < restore->emptied.count; i++)
-        swap_remove_empty_parents(&swap, restore->emptied.items[i]);
-    if (!restore->missing_count && !restore->extra.count)
-        return 0;
-    if (workspace_mark_half_restored(restore->workspace, true, err) < 0)
-        return -1;
-    drop_stored(restore, &swap);
-    int result = move_files(restore, &swap, err);
+    auto_manifest struct manifest earlier = {0};
+    const struct relink *relink = &restore->relink;
+    relink_remove_empty(relink, &swap, &restore->extra);
+    if (restore->missing_count || restore->extra.count || relink->missing.count || relink->stale.count) {
+        if (workspace_mark_half_restored(restore->workspace, true, err) < 0)
+            return -1;
+        drop_stored(restore, &swap, &earlier);
+    }
+    int result = relink_remove_stale(relink, &swap, &earlier, err) < 0 ? -1 : move_files(restore, &swap, err);
     auto_free char *what = mem_format("that differ from generation %" PRIu64, restore->manifest.generation.number);
     swap_report(&swap, what);
     return result;

@@ -85,6 +85,13 @@ void swap_remove_empty_parents(const struct swap *swap, const char *path)
     }
 }
 
+void swap_delete(const struct swap *swap, const char *path)
+{
+    auto_close int parent = tree_open_parent(swap->workspace->root, path);
+    if (parent >= 0 && unlinkat(parent, name_of(path), 0) == 0)
+        swap_remove_empty_parents(swap, path);
+}
+
 int swap_move_aside(struct swap *swap, const char *path, struct err *err)
 {
     struct stat info;
@@ -137,7 +144,8 @@ static int clear_way(struct swap *swap, int parent, const char *path, bool for_d
     return for_directory && S_ISDIR(info.st_mode) ? 0 : put_aside(swap, parent, path, err);
 }
 
-int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+/* Makes the directories of the path, and returns the last. */
+static int make_parents(struct swap *swap, const char *path, struct err *err)
 {
     auto_close int parent = fcntl(swap->workspace->root, F_DUPFD_CLOEXEC, 0);
     for (const char *slash = strchr(path, '/'); parent >= 0 && slash; slash = strchr(slash + 1, '/')) {
@@ -147,10 +155,39 @@ int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const c
             return -1;
         parent = swap_enter(above, name_of(dir));
     }
-    if (parent >= 0 && clear_way(swap, parent, path, false, err) < 0)
+    return parent < 0 ? failed_move(err, path, "into place") : take_fd(&parent);
+}
+
+static bool sync_parent(const struct swap *swap, int parent)
+{
+    return !swap->sync_each || fsync(parent) == 0 || errno == EINVAL;
+}
+
+int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+{
+    auto_close int parent = make_parents(swap, path, err);
+    if (parent < 0 || clear_way(swap, parent, path, false, err) < 0)
         return -1;
-    if (parent < 0 || renameat(from_dir, from_name, parent, name_of(path)) < 0 ||
-        (swap->sync_each && fsync(parent) < 0 && errno != EINVAL))
+    if (renameat(from_dir, from_name, parent, name_of(path)) < 0 || !sync_parent(swap, parent))
         return failed_move(err, path, "into place");
     return 0;
+}
+
+int swap_make_directory(struct swap *swap, const char *folder, struct err *err)
+{
+    auto_close int fd = make_parents(swap, folder, err);
+    return fd < 0 ? -1 : 0;
+}
+
+int swap_make_link(struct swap *swap, const char *path, const char *target, struct err *err)
+{
+    auto_close int parent = make_parents(swap, path, err);
+    if (parent < 0 || clear_way(swap, parent, path, false, err) < 0)
+        return -1;
+    if (symlinkat(target, parent, name_of(path)) == 0 && sync_parent(swap, parent))
+        return 0;
+    err_sys(err, "make the link %s", path);
+    if (errno == EPERM || errno == ENOTSUP || errno == ENOSYS)
+        err_hint(err, "this checkpoint needs a directory on a file system that has symbolic links");
+    return -1;
 }

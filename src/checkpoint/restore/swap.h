@@ -1,4 +1,4 @@
-/* Moves files into the checkpoint directory, and out of their way whatever was there. Destroys nothing. */
+/* Moves files into the checkpoint directory, and out of their way whatever was there. Follows no link. */
 #pragma once
 
 #include "../directory/workspace.h"
@@ -14,10 +14,15 @@ struct swap {
 void swap_done(struct swap *swap);
 /* Also removes the directories that this leaves empty. */
 int swap_move_aside(struct swap *swap, const char *path, struct err *err);
+/* The same for what the store has, so that nothing is lost. If it cannot, the file stays. */
+void swap_delete(const struct swap *swap, const char *path);
 void swap_remove_empty_parents(const struct swap *swap, const char *path);
 /* Warns of what was moved, if anything, and of how much lies aside by now. `what` follows the word "files". */
 void swap_report(const struct swap *swap, const char *what);
 int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err);
+/* `folder` ends in a slash. */
+int swap_make_directory(struct swap *swap, const char *folder, struct err *err);
+int swap_make_link(struct swap *swap, const char *path, const char *target, struct err *err);
 
 /* Makes the directory if need be. Follows no link; -1 with errno set. */
 int swap_enter(int parent, const char *name);

@@ -18,7 +18,7 @@ static int add_folder(void *context, const struct folder *folder, struct err *er
 {
     struct snapshot *snapshot = context;
     auto_strlist struct strlist taken = {0};
-    if (scan_tensorflow(snapshot, folder, &taken, err) < 0)
+    if (scan_tensorflow(snapshot, folder, &taken, err) < 0 || scan_links(snapshot, folder, err) < 0)
         return -1;
     strlist_sort(&taken);
 
@@ -77,6 +77,7 @@ int scan_directory(struct snapshot *snapshot, int root, const struct snapshot_ru
     struct walk walk = {.exclude = rules->exclude,
                         .progress = rules->progress,
                         .limited = true,
+                        .takes_links = true,
                         .visit = add_folder,
                         .on_unfit = note_unfit,
                         .on_closed = note_unreadable,
@@ -84,6 +85,7 @@ int scan_directory(struct snapshot *snapshot, int root, const struct snapshot_ru
     int64_t quiet_ms = rules->quiet_ms;
     if (tree_walk(root, &walk, err) < 0 || scan_models(snapshot, &quiet_ms, err) < 0)
         return -1;
+    scan_await_links(snapshot);
     if (rules->interrupted)
         scan_folders(snapshot, quiet_ms);
     remove_left_out(snapshot);

@@ -16,21 +16,6 @@ struct saved {
     const char *name; /* within the save */
 };
 
-size_t scan_folder_length(const char *path, bool bare_numbers)
-{
-    static const char *const stems[] = {"", "checkpoint", "ckpt", "step", "global_step", "epoch", "iter"};
-    size_t length = 0;
-    for (const char *at = path, *slash; (slash = strchr(at, '/')); at = slash + 1) {
-        for (size_t i = bare_numbers ? 0 : 1; i < COUNT_OF(stems); i++) {
-            const char *number = text_after(at, stems[i]);
-            number = number ? number + strspn(number, "-_=") : slash;
-            if (number < slash && number + strspn(number, "0123456789") == slash)
-                length = (size_t)(slash + 1 - path);
-        }
-    }
-    return length;
-}
-
 static int by_series(const struct saved *a, const struct saved *b)
 {
     if (a->series_length != b->series_length)
@@ -52,7 +37,7 @@ static size_t list_saved(struct snapshot *snapshot, int64_t quiet_ms, struct sav
     for (size_t n = 0; n < snapshot->count; n++) {
         struct snapshot_entry *entry = &snapshot->entries[n];
         const char *path = entry->file.path;
-        size_t length = scan_folder_length(path, false), series = length - 1;
+        size_t length = name_save_length(path, false), series = length - 1;
         if (!length ||
             (snapshot_is_unsettled(snapshot, entry, quiet_ms) && !manifest_find(snapshot->rules->base, path)))
             continue;

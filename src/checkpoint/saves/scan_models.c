@@ -70,7 +70,7 @@ static bool is_numbered(const char *path)
 static size_t whole_save_length(const struct snapshot_entry *torn)
 {
     const char *path = torn->file.path;
-    return !is_numbered(path) || is_shard(path) ? scan_folder_length(path, torn->file.size) : 0;
+    return !is_numbered(path) || is_shard(path) ? name_save_length(path, torn->file.size) : 0;
 }
 
 /* Whether a trainer would load both, as far as names tell. An empty file may be a stray, and needs a stronger sign. */

@@ -121,6 +121,9 @@ void snapshot_done(struct snapshot *snapshot)
 {
     snapshot_truncate(snapshot, 0);
     free(snapshot->entries);
+    links_done(&snapshot->links);
+    strlist_done(&snapshot->led_away);
+    strlist_done(&snapshot->empty);
     strlist_done(&snapshot->unreadable);
     strlist_done(&snapshot->left_out);
     strlist_done(&snapshot->written);

@@ -38,6 +38,9 @@ struct snapshot {
     int root;
     struct snapshot_entry *entries;
     size_t count, pins_left;
+    struct links links;        /* those that lead inside, by their text */
+    struct strlist led_away;   /* stored links that no longer do */
+    struct strlist empty;      /* directories, with their slash */
     struct strlist unreadable; /* files, and directories with their slash */
     struct strlist left_out;   /* new model files that are not whole, and the rest of their sets */
     char *cut; /* the first that its writer did not finish; NULL for an empty stray, or while the trainer runs */

@@ -10,6 +10,7 @@ import pytest
 
 from harness.faults import fail, lose_reply, stall
 from harness.process import BUILD, ROOT, wait_until
+from harness.trees import add_links, read_links, read_tree, write_tree
 
 DRIVER = BUILD / "tests/programs/checkpoint_driver"
 FIXTURE = ROOT / "tests/fixtures/format-1"
@@ -288,8 +289,20 @@ def test_an_unreadable_file_fails_the_task_but_not_the_rest(tfsup, folder):
     assert newest(folder) == {"step": b"2", "sub/closed": b"1"}
 
 
+def directory_recipe():
+    return "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)[-2:])
+
+
+def test_the_manuals_recipe_recovers_links_and_empty_directories(tfsup, programs, workdir, folder):
+    write_tree(workdir / "ckpt", {"step": b"1"})
+    links = add_links(workdir / "ckpt")
+    assert run(tfsup, folder, "true").returncode == 0
+    assert programs.run("sh", "-ec", directory_recipe(), cwd=folder.path).returncode == 0
+    assert (read_tree(folder.path / "recovered"), read_links(folder.path / "recovered")) == ({"step": b"1"}, links)
+
+
 def test_the_manuals_recipe_recovers_a_generation(programs, workdir):
-    recipe = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)[-1]
+    recipe = directory_recipe()
     copy = shutil.copytree(FIXTURE, workdir / "copy")
     assert programs.run("sh", "-ec", recipe, cwd=copy).returncode == 0
     recovered = DirectoryStore(copy / "recovered")

@@ -12,7 +12,7 @@ from harness import faults as f
 from harness.minio import Bucket, serve_minio
 from harness.process import BASE_ENV, CACHE, ROOT
 from harness.store import MIB, THREE_PARTS
-from harness.trees import read_tree
+from harness.trees import add_links, read_links, read_tree
 
 
 def write_tree(directory, files):
@@ -145,11 +145,13 @@ def test_the_manuals_recipe_recovers_the_newest_generation_with_s5cmd(tfsup, pro
     for step in (1, 2):
         files["step"] = b"%d" % step
         write_tree(workdir / "ckpt", files if step == 1 else {"step": files["step"]})
+        links = add_links(workdir / "ckpt") if step == 2 else {}
         assert tfsup.run("checkpoint", "push", "ckpt", bucket.url(), env=bucket.env).returncode == 0
 
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)
     (recipe,) = (block for block in blocks if "s5cmd" in block)
     env = {"URL": bucket.url(), "S3_ENDPOINT_URL": bucket.env["AWS_ENDPOINT_URL"]}
     env["PATH"] = f"{BASE_ENV['PATH']}:{CACHE}/clients/bin"
-    assert programs.run("sh", "-ec", recipe, env=bucket.env | env).returncode == 0
+    assert programs.run("sh", "-ec", recipe + blocks[-1], env=bucket.env | env).returncode == 0
     assert read_tree(workdir / "recovered") == files
+    assert read_links(workdir / "recovered") == links
