@@ -149,10 +149,12 @@ static void describe(const struct bucket_request *request, struct err *err)
     auto_free char *said = mem_format("%.400s", aws_quotes(message, session_token_of(request)) ? "" : message);
     bucket_describe(request, said, err);
 
-    /* Whatever stops MinIO from writing a body, it blames the sender. */
+    /* Whatever stops MinIO from writing a body, it blames the sender, or itself. */
     if (bucket_code_is(request, "IncompleteBody"))
         err_set(err, "the server answered IncompleteBody (HTTP %d): its disk is full, or the body was cut on the way",
                 status);
+    else if (bucket_code_is(request, "InternalError") && strstr(err->text, "no space left on device"))
+        err_set(err, "the server answered InternalError (HTTP %d): its disk is full", status);
 
     if (status == 507)
         err_hint(err, FULL_HINT);

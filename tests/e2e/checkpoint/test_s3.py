@@ -44,7 +44,7 @@ def test_a_full_server_is_named_and_loses_nothing(tfsup, workdir, certificates):
         assert read_tree(workdir / "other") == {"step": b"1"}
 
         os.unlink(f"/proc/{(workdir / 'minio/pid').read_text().strip()}/cwd/data/filler")
-        # MinIO either refuses outright, or blames the body, which is then sent again until it fits.
+        # MinIO either refuses outright, or blames itself or the body, which is then sent again until it fits.
         assert task.wait() in (0, 123)
         assert supervise(tfsup, bucket.url(), bucket.env, "true").returncode == 0
         assert supervise(tfsup, bucket.url(), bucket.env, "true", "third").returncode == 0
