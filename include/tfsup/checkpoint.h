@@ -102,6 +102,12 @@ int checkpoint_commit(struct checkpoint *checkpoint, struct generation *made, st
  */
 int checkpoint_commit_live(struct checkpoint *checkpoint, struct generation *made, struct err *err);
 
+/*
+ * For a task whose trainer only reads the checkpoints: brings the directory up to the newest generation while it runs.
+ * `fetched` has number 0 if there is nothing new, or the leader's trainer saves into this very directory.
+ */
+int checkpoint_follow(struct checkpoint *checkpoint, struct generation *fetched, struct err *err);
+
 /* Why the last live commit left work uncommitted; empty if it did not. */
 const char *checkpoint_held(const struct checkpoint *checkpoint);
 

@@ -3,6 +3,7 @@
 
 #include "directory/names.h"
 #include "history/survey.h"
+#include "restore/follow.h"
 #include "restore/restore.h"
 #include "restore/swap.h"
 #include "saves/inspect.h"
@@ -308,4 +309,45 @@ int checkpoint_pull(struct checkpoint *checkpoint, uint64_t number, struct err *
     if (!number)
         return restore_newest(checkpoint, &workspace, true, &found, err);
     return checkpoint_find(checkpoint, number, &found, err) < 0 ? -1 : checkpoint_restore(checkpoint, &found, err);
+}
+
+int checkpoint_follow(struct checkpoint *checkpoint, struct generation *fetched, struct err *err)
+{
+    struct lineage *lineage = &checkpoint->lineage;
+    auto_workspace struct workspace workspace = WORKSPACE_CLOSED;
+    auto_manifest struct manifest manifest = {0};
+    auto_close int lead = -1;
+    uint64_t highest;
+    *fetched = (struct generation){0};
+    if (checkpoint->shares_with_leader)
+        return 0;
+    if (enter(checkpoint, &workspace, err) < 0)
+        return -1;
+
+    /* A leader holds its lock while its trainer runs, and its name is in the local state before each commit. */
+    local_state_load(&workspace, &lineage->state);
+    checkpoint->shares_with_leader = !workspace_lead(&workspace, &lead);
+    fd_close(&lead);
+    if (checkpoint->shares_with_leader) {
+        log_info("the leader saves to this directory, so there are no commits to follow");
+        return 0;
+    }
+    if (history_highest(lineage->store, &highest, err) < 0)
+        return -1;
+    if (highest <= lineage->state.head)
+        return 0;
+
+    /* A helper that has taken over. If that generation is gone, what differs from the new one goes aside. */
+    struct err gone;
+    if (lineage->state.head && !generation_equal(&lineage->base.generation, &lineage->state.at))
+        history_load_exact(lineage->store, &lineage->state.at, &lineage->base, &gone);
+    if (history_load(lineage->store, highest, &manifest, err) == 0) {
+        if (lineage_is_ours(lineage, manifest.generation.writer))
+            return 0;
+        if (follow_generation(lineage, &workspace, &manifest, err) == 0) {
+            *fetched = lineage->state.at;
+            return 0;
+        }
+    }
+    return err->kind == ERR_DAMAGED && history_was_pruned(lineage->store, highest) ? 0 : -1;
 }

@@ -16,7 +16,8 @@ struct checkpoint {
     char *url, *starting_url;
     struct progress_meter progress;
     bool leader;
-    int claim, lead; /* see workspace_claim and workspace_lead */
+    bool shares_with_leader; /* a follower has seen that, and then writes nothing more */
+    int claim, lead;         /* see workspace_claim and workspace_lead */
     struct lineage lineage;
     struct committer committer;
     struct choice choice;

@@ -111,7 +111,7 @@ static void act(struct supervisor *sup, const struct action *action)
     case ACTION_START:
         start_trainer(sup);
         sidecars_start(sup);
-        store_begin_live_commits(sup);
+        store_begin_duty(sup);
         break;
     case ACTION_FORWARD:
         trainer_forward(&sup->trainer, action->signal);

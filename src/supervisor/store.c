@@ -1,7 +1,6 @@
 /* PID 1's end of the helper that restores, commits and copies the output. The other end is store_helper.c. */
 #include <string.h>
 
-#include "store_helper.h"
 #include "wiring.h"
 
 /* The store gives up on its own after 60 s without progress. This limit is for a helper that hangs on a mount. */
@@ -10,8 +9,7 @@ enum { SILENCE_MS = 120000, MAX_TRIES = 3 };
 static int helper_main(struct helper *helper, struct channel *supervisor)
 {
     const struct supervisor *sup = helper->context;
-    return store_helper_serve(sup->options, &sup->store.generation, sup->store.epoch, sup->store.commits_live,
-                              supervisor);
+    return store_helper_serve(sup->options, &sup->store.generation, sup->store.epoch, sup->store.duty, supervisor);
 }
 
 static bool is_last_commit(const struct supervisor *sup)
@@ -35,15 +33,15 @@ static void try_request(struct supervisor *sup)
                 .epoch = store->epoch},
     };
     store_order_send(&store->helper.channel, &order);
-    assert(store->helper.pid && !store->commits_live);
+    assert(store->helper.pid && !store->duty);
     store->helper.deadline_ms = clock_now_ms() + SILENCE_MS;
 }
 
-/* A helper that hangs between two live commits must not end them unnoticed. */
-static void expect_live_commit(struct supervisor *sup)
+/* A helper that hangs in its duty must not end that unnoticed. */
+static void expect_duty(struct supervisor *sup)
 {
     sup->store.helper.deadline_ms =
-        sup->store.commits_live ? clock_now_ms() + sup->options->commit_interval_ms + SILENCE_MS : CLOCK_NEVER;
+        sup->store.duty ? clock_now_ms() + sup->options->commit_interval_ms + SILENCE_MS : CLOCK_NEVER;
 }
 
 static void note_result(struct supervisor *sup, const struct store_result *result)
@@ -96,7 +94,7 @@ static void on_live_result(struct supervisor *sup, const struct store_result *re
         log_err(result->outcome == OUTCOME_CONFLICT ? LOG_LEVEL_ERROR : LOG_LEVEL_WARN, &result->err);
     note_result(sup, result);
     if (!sup->store.open)
-        expect_live_commit(sup);
+        expect_duty(sup);
     if (result->outcome == OUTCOME_CONFLICT)
         supervisor_post(sup, (struct event){.kind = EVENT_CONFLICT});
 }
@@ -138,8 +136,9 @@ static void on_lost(struct helper *helper, const char *how)
 {
     struct supervisor *sup = helper->context;
     struct store_end *store = &sup->store;
-    struct store_result result = {
-        .outcome = OUTCOME_FAILED, .epoch = store->epoch, .commit_failed = is_last_commit(sup) || store->commits_live};
+    struct store_result result = {.outcome = OUTCOME_FAILED,
+                                  .epoch = store->epoch,
+                                  .commit_failed = is_last_commit(sup) || store->duty == DUTY_COMMIT};
     err_set(&result.err, "the store helper %s", how);
 
     if (store->open && store->tries >= MAX_TRIES) {
@@ -149,10 +148,10 @@ static void on_lost(struct helper *helper, const char *how)
     log_warn("%s; another takes over", result.err.text);
     if (store->open) {
         try_request(sup);
-    } else if (store->commits_live) {
+    } else if (store->duty) {
         note_result(sup, &result);
         helper->restarts = true;
-        expect_live_commit(sup);
+        expect_duty(sup);
     }
 }
 
@@ -164,7 +163,8 @@ void store_cancel(struct supervisor *sup)
     struct store_end *store = &sup->store;
     if (store->open)
         helper_stop(&store->helper);
-    store->open = store->commits_live = store->helper.restarts = false;
+    store->duty = DUTY_NONE;
+    store->open = store->helper.restarts = false;
 }
 
 void store_ask(struct supervisor *sup, const struct store_request *request)
@@ -176,18 +176,20 @@ void store_ask(struct supervisor *sup, const struct store_request *request)
     try_request(sup);
 }
 
-void store_begin_live_commits(struct supervisor *sup)
+void store_begin_duty(struct supervisor *sup)
 {
     const struct options *options = sup->options;
     struct store_end *store = &sup->store;
     assert(!store->open);
-    store->commits_live =
-        options->checkpoint_url && options->lifecycle.has_store && options->commit_interval_ms && sup->life.leader;
-    if (!store->commits_live)
+    store->duty = DUTY_NONE;
+    if (!options->checkpoint_url || !options->lifecycle.has_store)
         return;
+    if (sup->life.leader ? !options->commit_interval_ms : sup->life.role != ROLE_EVALUATOR)
+        return;
+    store->duty = sup->life.leader ? DUTY_COMMIT : DUTY_FOLLOW;
     helper_start(&sup->init, &store->helper);
-    store_order_send(&store->helper.channel, &(struct store_order){.kind = STORE_ORDER_COMMIT_LIVE});
-    expect_live_commit(sup);
+    store_order_send(&store->helper.channel, &(struct store_order){STORE_ORDER_DUTY, .duty = store->duty});
+    expect_duty(sup);
 }
 
 /* Only the leader's directory is committed. After a failure the log must end with its cause, so this is for a finished

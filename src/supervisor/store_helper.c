@@ -12,6 +12,7 @@ enum {
     /* Once --sync-interval has passed, the directory is looked at this often, unless looking takes long. */
     LOOK_EVERY_MS = 1000,
     LOOK_SHARE = 20,
+    FOLLOW_AGAIN_MS = 10000,
     ALIVE_EVERY_MS = 30000,
 };
 
@@ -21,12 +22,13 @@ struct store_helper {
     struct checkpoint_config config;
     struct checkpoint *checkpoint; /* stays open, which tells tasks that share the directory that it is in use */
 
+    enum store_duty duty;
     uint64_t epoch;
     bool trainer_killed;
 
     struct progress progress;
-    int64_t busy_at_ms, commit_at_ms, alive_at_ms;
-    bool said_busy, live_failed;
+    int64_t busy_at_ms, duty_at_ms, alive_at_ms;
+    bool said_busy, duty_failed;
     char held[256]; /* as PID 1 last heard */
 };
 
@@ -44,6 +46,8 @@ void store_order_send(struct channel *channel, const struct store_order *order)
             wire_put_u64(&body, request->choose_below);
         if (request->kind == STORE_RESTORE)
             generation_encode(&request->restore, &body);
+    } else {
+        wire_put_u8(&body, (uint8_t)order->duty);
     }
     channel_send(channel, (uint8_t)order->kind, &body);
 }
@@ -63,6 +67,8 @@ struct store_order store_order_decode(struct message *message)
             request->choose_below = wire_u64(in);
         if (request->kind == STORE_RESTORE)
             generation_decode(in, &request->restore);
+    } else {
+        order.duty = wire_u8(in);
     }
     return order;
 }
@@ -210,34 +216,45 @@ static void store_results(struct store_helper *helper, bool leader, const char *
         log_err(LOG_LEVEL_ERROR, &copied.err);
 }
 
-static void commit_live(struct store_helper *helper)
+static void take_duty(struct store_helper *helper, enum store_duty duty)
+{
+    int64_t pause_ms = duty == DUTY_COMMIT ? helper->options->commit_interval_ms : 0;
+    helper->duty = duty;
+    helper->duty_at_ms = duty == DUTY_NONE ? CLOCK_NEVER : clock_now_ms() + pause_ms;
+}
+
+static void do_duty(struct store_helper *helper)
 {
     struct store_result result = {0};
-    int64_t began_ms = clock_now_ms(), pause_ms = helper->options->commit_interval_ms;
+    bool commits = helper->duty == DUTY_COMMIT;
+    int64_t began_ms = clock_now_ms(), pause_ms = commits ? helper->options->commit_interval_ms : LOOK_EVERY_MS;
 
-    begin_work(helper, "uploading");
-    bool failed = open_checkpoint(helper, &result.err) < 0 ||
-                  checkpoint_commit_live(helper->checkpoint, &result.generation, &result.err) < 0;
-    end_work(helper, -failed, "cannot commit the checkpoint", &result);
-    result.commit_failed = failed;
+    begin_work(helper, commits ? "uploading" : "fetching");
+    bool failed =
+        open_checkpoint(helper, &result.err) < 0 ||
+        (commits ? checkpoint_commit_live : checkpoint_follow)(helper->checkpoint, &result.generation, &result.err) < 0;
+    end_work(helper, -failed, commits ? "cannot commit the checkpoint" : "cannot follow the commits", &result);
+    result.commit_failed = failed && commits;
     text_copy(result.held, sizeof result.held, failed ? "" : checkpoint_held(helper->checkpoint));
 
     /* With nothing to tell, PID 1 is left asleep, but not for so long that it takes us for hung. */
-    if (failed || result.generation.number || helper->live_failed || helper->said_busy ||
+    if (failed || result.generation.number || helper->duty_failed || helper->said_busy ||
         strcmp(result.held, helper->held) != 0 || clock_now_ms() >= helper->alive_at_ms)
         send_result(helper, STORE_NOTE_LIVE, &result);
     if (!failed && !result.generation.number)
         pause_ms = clock_earlier(pause_ms, LOOK_EVERY_MS + LOOK_SHARE * (clock_now_ms() - began_ms));
-    helper->live_failed = failed;
-    helper->commit_at_ms = result.outcome == OUTCOME_CONFLICT ? CLOCK_NEVER : clock_now_ms() + pause_ms;
+    if (failed && !commits)
+        pause_ms = FOLLOW_AGAIN_MS;
+    helper->duty_failed = failed;
+    helper->duty_at_ms = result.outcome == OUTCOME_CONFLICT ? CLOCK_NEVER : clock_now_ms() + pause_ms;
 }
 
 static void obey(struct store_helper *helper, const struct store_order *order)
 {
     struct store_result result = {0};
     switch (order->kind) {
-    case STORE_ORDER_COMMIT_LIVE:
-        helper->commit_at_ms = clock_now_ms() + helper->options->commit_interval_ms;
+    case STORE_ORDER_DUTY:
+        take_duty(helper, order->duty);
         break;
     case STORE_ORDER_ASK:
         helper->epoch = order->ask.epoch;
@@ -249,15 +266,15 @@ static void obey(struct store_helper *helper, const struct store_order *order)
             end_work(helper, prepare(helper, &order->ask.request, order->ask.leader, &result),
                      "cannot restore the checkpoint", &result);
         }
-        helper->commit_at_ms = CLOCK_NEVER;
+        take_duty(helper, DUTY_NONE);
         result.epoch = helper->epoch = helper->checkpoint ? checkpoint_epoch(helper->checkpoint) : helper->epoch;
         send_result(helper, STORE_NOTE_ANSWER, &result);
         break;
     }
 }
 
-int store_helper_serve(const struct options *options, const struct generation *last, uint64_t epoch, bool commits_live,
-                       struct channel *supervisor)
+int store_helper_serve(const struct options *options, const struct generation *last, uint64_t epoch,
+                       enum store_duty duty, struct channel *supervisor)
 {
     struct store_helper helper = {
         .options = options,
@@ -273,17 +290,17 @@ int store_helper_serve(const struct options *options, const struct generation *l
                    .restore_from = options->restore_from,
                    .grace_ms = options->lifecycle.grace_ms,
                    .last = *last},
-        .commit_at_ms = commits_live ? clock_now_ms() + options->commit_interval_ms : CLOCK_NEVER,
-        .live_failed = commits_live,
+        .duty_failed = duty != DUTY_NONE,
     };
+    take_duty(&helper, duty);
 
     while (!supervisor->closed) {
         struct message message;
-        if (channel_take_wait(supervisor, &message, helper.commit_at_ms)) {
+        if (channel_take_wait(supervisor, &message, helper.duty_at_ms)) {
             struct store_order order = store_order_decode(&message);
             obey(&helper, &order);
         } else if (!supervisor->closed) {
-            commit_live(&helper);
+            do_duty(&helper);
         }
     }
     checkpoint_close(helper.checkpoint);

@@ -9,6 +9,7 @@
 
 #include "journal.h"
 #include "lifecycle/lifecycle.h"
+#include "store_helper.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/exit.h"
 #include "tfsup/gang.h"
@@ -27,16 +28,16 @@ struct peers_end {
 
 /*
  *     idle --store_ask--> open --an answer, the third lost helper, or store_cancel--> idle
- *     idle --store_begin_live_commits--> committing live --store_ask or store_cancel--> open or idle
+ *     idle --store_begin_duty--> on duty --store_ask or store_cancel--> open or idle
  *
- * It is never open and committing live at once. An open request has a helper and a deadline, and gets one answer.
+ * It is never open and on duty at once. An open request has a helper and a deadline, and gets one answer.
  */
 struct store_end {
     struct helper helper;
     bool open; /* `request` has no answer yet */
     struct store_request request;
     unsigned tries;
-    bool commits_live;
+    enum store_duty duty;
     struct generation generation; /* the last that was restored or committed */
     uint64_t epoch;               /* 0 until this task has claimed one, and again once another leads */
     char error[1024], held[256];
@@ -137,8 +138,9 @@ void peers_describe(const struct peers_end *peers, struct task_status *status, s
 extern const struct helper_kind store_helper;
 void store_ask(struct supervisor *sup, const struct store_request *request);
 void store_cancel(struct supervisor *sup);
-/* Once the trainer has started: has the leader commit while it runs, until the next request. */
-void store_begin_live_commits(struct supervisor *sup);
+/* Once the trainer has started: has the leader commit while it runs, and the evaluator follow, until the next request.
+ */
+void store_begin_duty(struct supervisor *sup);
 /* Once the lifecycle has ended. */
 void store_check_leftovers(const struct supervisor *sup);
 

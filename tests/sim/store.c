@@ -1,5 +1,4 @@
 /* The store helper, with a store of numbers. */
-#include "../../src/supervisor/store_helper.h"
 #include "sim.h"
 
 enum { REQUEST_MS = 1000, LIVE_EVERY_MS = 30000 };
@@ -84,14 +83,14 @@ static void give_answer(struct node *node, struct happening *what)
     }
 }
 
-/* Live commits find nothing new, but for another writer. */
-static void commit_live(struct node *node, struct happening *what)
+/* A duty finds nothing new, but the leader's may meet another writer. */
+static void do_duty(struct node *node, struct happening *what)
 {
-    bool conflict = node->sim->plan.store_fault == STORE_CONFLICT && node->sim->plan.seed;
+    bool conflict = node->sim->plan.store_fault == STORE_CONFLICT && node->sim->plan.seed && node->place.rank == 0;
     send_result(what->process, STORE_NOTE_LIVE,
                 &(struct store_result){.outcome = conflict ? OUTCOME_CONFLICT : OUTCOME_OK});
     if (!conflict)
-        sim_after_in(what->process, LIVE_EVERY_MS, commit_live);
+        sim_after_in(what->process, LIVE_EVERY_MS, do_duty);
 }
 
 static void obey(struct process *process, struct message *message)
@@ -99,8 +98,8 @@ static void obey(struct process *process, struct message *message)
     struct sim *sim = process->node->sim;
     struct store_order order = store_order_decode(message);
     process->era++;
-    if (order.kind == STORE_ORDER_COMMIT_LIVE) {
-        sim_after_in(process, sim_jitter(sim, LIVE_EVERY_MS), commit_live);
+    if (order.kind == STORE_ORDER_DUTY) {
+        sim_after_in(process, sim_jitter(sim, LIVE_EVERY_MS), do_duty);
         return;
     }
     if (order.ask.request.kind == STORE_RESULTS)
@@ -111,8 +110,8 @@ static void obey(struct process *process, struct message *message)
 /* It may take over from one that has died. */
 static void begin(struct process *process)
 {
-    if (process->node->supervisor.store.commits_live)
-        sim_after_in(process, LIVE_EVERY_MS, commit_live);
+    if (process->node->supervisor.store.duty)
+        sim_after_in(process, LIVE_EVERY_MS, do_duty);
 }
 
 const struct model store_model = {"store", .begin = begin, .on_message = obey};

@@ -7,6 +7,7 @@
  *   state      the local state: see local_state.h
  *   restoring  exists while the directory holds parts of two states
  *   stage/     downloads
+ *   incoming/  new folders while a follower fills them
  *   aside/     what a restore moved out of the way
  */
 #pragma once

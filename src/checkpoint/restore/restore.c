@@ -1,17 +1,15 @@
 #include "restore.h"
 
 #include <assert.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "../directory/names.h"
 #include "../history/hashes.h"
 #include "relink.h"
+#include "stage.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -23,50 +21,19 @@ struct restore {
     const struct strlist *exclude;
     const struct workspace *workspace;
     struct manifest manifest;
-    struct manifest_file **missing;
-    struct store_file *objects; /* one for each of those */
-    size_t missing_count, staged_count;
-    uint64_t missing_bytes;
+    struct stage missing;
     struct strlist extra;   /* local files that the generation lacks */
     struct strlist written; /* local files that are open for writing */
     struct relink relink;
-    int stage;
 };
-
-static void empty_stage(int stage)
-{
-    int fd = openat(stage, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing) {
-        fd_close(&fd);
-        return;
-    }
-    for (struct dirent *entry; (entry = readdir(listing));)
-        unlinkat(stage, entry->d_name, 0);
-    closedir(listing);
-}
 
 static void restore_done(struct restore *restore)
 {
-    if (restore->stage >= 0) {
-        empty_stage(restore->stage);
-        fd_close(&restore->stage);
-        unlinkat(restore->workspace->own, "stage", AT_REMOVEDIR);
-    }
+    stage_done(&restore->missing);
     manifest_done(&restore->manifest);
-    free(restore->missing);
-    free(restore->objects);
     strlist_done(&restore->extra);
     strlist_done(&restore->written);
     relink_done(&restore->relink);
-}
-
-/* Some mounts have neither modes nor times, and the bytes are what counts. */
-static void set_attributes(int fd, const struct manifest_file *file)
-{
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {file->mtime_us / 1000000, file->mtime_us % 1000000 * 1000}};
-    fchmod(fd, file->mode | S_IRUSR);
-    futimens(fd, times);
 }
 
 /* Someone is adding to it, perhaps our own standard error. */
@@ -106,7 +73,7 @@ static bool is_in_place(struct restore *restore, struct manifest_file *file, int
         if (growing)
             return true;
         if (stamp.mtime_ns / 1000 != file->mtime_us || (info.st_mode & 0777) != file->mode)
-            set_attributes(fd, file);
+            stage_set_attributes(fd, file);
         if (fstat(fd, &info) == 0)
             stamp = stamp_of(&info);
     }
@@ -143,13 +110,10 @@ static int compare(struct restore *restore, const struct manifest *base, struct 
     if (hashes_learn(restore->store, &restore->manifest, may_be_in_place, restore, err) < 0)
         return -1;
 
-    restore->missing = mem_alloc(restore->manifest.count, sizeof(struct manifest_file *));
     for (size_t i = 0; i < restore->manifest.count; i++) {
         struct manifest_file *file = &restore->manifest.files[i];
-        if (!is_in_place(restore, file, now_ns)) {
-            restore->missing[restore->missing_count++] = file;
-            restore->missing_bytes += file->size;
-        }
+        if (!is_in_place(restore, file, now_ns))
+            stage_add(&restore->missing, file);
         meter_tick(restore->workspace->progress);
     }
     restore->relink =
@@ -163,71 +127,15 @@ static int compare(struct restore *restore, const struct manifest *base, struct 
     if (tree_walk(restore->workspace->root, &walk, err) < 0)
         return -1;
     relink_compare(&restore->relink);
+    restore->missing.sync_each = restore->missing.count + restore->relink.missing.count <= SYNC_EACH_MAX;
     return 0;
-}
-
-static bool syncs_each(const struct restore *restore)
-{
-    return restore->missing_count + restore->relink.missing.count <= SYNC_EACH_MAX;
-}
-
-static struct phrase staged_name(size_t index)
-{
-    struct phrase name;
-    snprintf(name.text, sizeof name.text, "%zu", index);
-    return name;
-}
-
-static int open_staged(void *context, size_t index, struct err *err)
-{
-    struct restore *restore = context;
-    int fd = openat(restore->stage, staged_name(index).text, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    return fd < 0 ? err_sys(err, "stage %s", restore->missing[index]->path) : fd;
-}
-
-static int close_staged(void *context, size_t index, int fd, bool whole, struct err *err)
-{
-    struct restore *restore = context;
-    if (whole) {
-        set_attributes(fd, restore->missing[index]);
-        restore->missing[index]->hashes = restore->objects[index].hashes;
-    }
-    bool failed = whole && syncs_each(restore) && fsync(fd) < 0;
-    /* NFS reports a full disk only now. */
-    failed |= close(fd) < 0 && whole;
-    restore->staged_count += whole && !failed;
-    return failed ? err_sys(err, "write %s", restore->missing[index]->path) : 0;
 }
 
 static int sync_many(const struct restore *restore, struct err *err)
 {
-    if (!syncs_each(restore) && syncfs(restore->stage) < 0)
+    if (!restore->missing.sync_each && syncfs(restore->missing.fd) < 0)
         return err_sys(err, "write the restored files");
     return 0;
-}
-
-static int download(struct restore *restore, struct err *err)
-{
-    if ((restore->stage = swap_enter(restore->workspace->own, "stage")) < 0)
-        return err_sys(err, "make " OWN_DIR "/stage");
-    empty_stage(restore->stage);
-    if (!restore->missing_count)
-        return 0;
-
-    restore->objects = mem_alloc(restore->missing_count, sizeof *restore->objects);
-    for (size_t i = 0; i < restore->missing_count; i++) {
-        restore->objects[i] = hashes_expect(restore->missing[i]);
-        restore->objects[i].hashed = true;
-    }
-    struct store_transfer transfer = {.files = restore->objects,
-                                      .count = restore->missing_count,
-                                      .open = open_staged,
-                                      .close = close_staged,
-                                      .context = restore};
-    meter_expect(restore->workspace->progress, restore->missing_bytes);
-    int result = store_download(restore->store, &transfer, err);
-    meter_expect(restore->workspace->progress, 0);
-    return result < 0 ? -1 : sync_many(restore, err);
 }
 
 static int move_files(struct restore *restore, struct swap *swap, struct err *err)
@@ -238,9 +146,9 @@ static int move_files(struct restore *restore, struct swap *swap, struct err *er
         meter_tick(restore->workspace->progress);
     }
     int64_t now_ns = workspace_now_ns(restore->workspace);
-    for (size_t i = 0; i < restore->missing_count; i++) {
-        struct manifest_file *file = restore->missing[i];
-        if (swap_move_in(swap, restore->stage, staged_name(i).text, file->path, err) < 0)
+    for (size_t i = 0; i < restore->missing.count; i++) {
+        struct manifest_file *file = restore->missing.files[i];
+        if (swap_move_in(swap, restore->missing.fd, stage_name(i).text, file->path, err) < 0)
             return -1;
         struct stat info;
         if (fstatat(restore->workspace->root, file->path, &info, AT_SYMLINK_NOFOLLOW) == 0) {
@@ -278,19 +186,19 @@ static void drop_stored(struct restore *restore, const struct swap *swap, struct
         return;
     for (size_t i = 0; i < restore->extra.count; i++)
         drop_if_stored(restore, swap, earlier, restore->extra.items[i]);
-    for (size_t i = 0; i < restore->missing_count; i++)
-        drop_if_stored(restore, swap, earlier, restore->missing[i]->path);
+    for (size_t i = 0; i < restore->missing.count; i++)
+        drop_if_stored(restore, swap, earlier, restore->missing.files[i]->path);
 }
 
 static int swap_in(struct restore *restore, struct err *err)
 {
     auto_done(swap_done) struct swap swap = {
-        .workspace = restore->workspace, .sync_each = syncs_each(restore), .aside = -1};
-    assert(restore->staged_count >= restore->missing_count);
+        .workspace = restore->workspace, .sync_each = restore->missing.sync_each, .aside = -1};
+    assert(restore->missing.staged >= restore->missing.count);
     auto_manifest struct manifest earlier = {0};
     const struct relink *relink = &restore->relink;
     relink_remove_empty(relink, &swap, &restore->extra);
-    if (restore->missing_count || restore->extra.count || relink->missing.count || relink->stale.count) {
+    if (restore->missing.count || restore->extra.count || relink->missing.count || relink->stale.count) {
         if (workspace_mark_half_restored(restore->workspace, true, err) < 0)
             return -1;
         drop_stored(restore, &swap, &earlier);
@@ -325,17 +233,18 @@ int restore_directory(const struct choice *choice, const struct workspace *works
     auto_done(restore_done) struct restore restore = {.store = choice_store(choice, generation, err),
                                                       .exclude = choice->config->exclude,
                                                       .workspace = workspace,
-                                                      .stage = -1};
+                                                      .missing = {.workspace = workspace, .fd = -1}};
     if (!restore.store || load_manifest(restore.store, generation, &restore.manifest, err) < 0)
         return -1;
-    if (compare(&restore, &lineage->base, err) < 0 || download(&restore, err) < 0 || swap_in(&restore, err) < 0 ||
+    if (compare(&restore, &lineage->base, err) < 0 || stage_download(&restore.missing, restore.store, err) < 0 ||
+        sync_many(&restore, err) < 0 || swap_in(&restore, err) < 0 ||
         lineage_note_restore(lineage, workspace, &restore.manifest, choice->listed, leader, err) < 0)
         return err_wrap(err, "restore generation %" PRIu64, generation->number);
     assert(generation_equal(&lineage->state.at, generation) && generation_equal(&lineage->base.generation, generation));
-    lineage->keys_checked = restore.missing_count == lineage->base.count;
+    lineage->keys_checked = restore.missing.count == lineage->base.count;
 
     log_info("restored generation %" PRIu64 "%s: fetched %zu of %zu files, %s, in %s", generation->number,
-             generation->starting_point ? " of the starting point" : "", restore.missing_count, lineage->base.count,
-             text_of_bytes(restore.missing_bytes).text, duration_phrase(clock_now_ms() - started_ms).text);
+             generation->starting_point ? " of the starting point" : "", restore.missing.count, lineage->base.count,
+             text_of_bytes(restore.missing.bytes).text, duration_phrase(clock_now_ms() - started_ms).text);
     return 0;
 }

@@ -3,8 +3,8 @@
  *
  *   compared  we know which of the generation's files and links are missing here, and which local ones it lacks
  *   staged    every missing file lies in .tfsup/stage, checked against the manifest
- *   swapping  .tfsup/restoring exists, and files are renamed out of the way and into place; links go first and come
- * last restored  the local state names the generation, and then the marker goes
+ *   swapping  .tfsup/restoring exists, and files are renamed out of the way and into place, before the links
+ *   restored  the local state names the generation, and then the marker goes
  *
  * - No file is moved or replaced before all are staged. So after ERR_DAMAGED an older generation can be tried.
  * - Parts of two states are never without the marker, which keeps trainers and commits from using them.

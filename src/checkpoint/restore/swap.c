@@ -163,14 +163,25 @@ static bool sync_parent(const struct swap *swap, int parent)
     return !swap->sync_each || fsync(parent) == 0 || errno == EINVAL;
 }
 
-int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+static int move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, bool replaces,
+                   struct err *err)
 {
     auto_close int parent = make_parents(swap, path, err);
-    if (parent < 0 || clear_way(swap, parent, path, false, err) < 0)
+    if (parent < 0 || (!replaces && clear_way(swap, parent, path, false, err) < 0))
         return -1;
     if (renameat(from_dir, from_name, parent, name_of(path)) < 0 || !sync_parent(swap, parent))
         return failed_move(err, path, "into place");
     return 0;
+}
+
+int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+{
+    return move_in(swap, from_dir, from_name, path, false, err);
+}
+
+int swap_replace(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err)
+{
+    return move_in(swap, from_dir, from_name, path, true, err);
 }
 
 int swap_make_directory(struct swap *swap, const char *folder, struct err *err)

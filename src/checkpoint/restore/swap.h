@@ -20,6 +20,8 @@ void swap_remove_empty_parents(const struct swap *swap, const char *path);
 /* Warns of what was moved, if anything, and of how much lies aside by now. `what` follows the word "files". */
 void swap_report(const struct swap *swap, const char *what);
 int swap_move_in(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err);
+/* The same, but what is there is replaced in one step, and lost. */
+int swap_replace(struct swap *swap, int from_dir, const char *from_name, const char *path, struct err *err);
 /* `folder` ends in a slash. */
 int swap_make_directory(struct swap *swap, const char *folder, struct err *err);
 int swap_make_link(struct swap *swap, const char *path, const char *target, struct err *err);

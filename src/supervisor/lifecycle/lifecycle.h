@@ -95,7 +95,7 @@ enum action_kind {
     ACTION_CANCEL_GPU_CHECK, /* which is then not answered */
     ACTION_WATCH,
 
-    ACTION_START,   /* the trainer, and on the leader the sidecars and the live commits */
+    ACTION_START,   /* the trainer, the leader's sidecars, and the store helper's duty */
     ACTION_FORWARD, /* a signal to the trainer */
     ACTION_STOP,    /* its stop signal; SIGCONT follows */
     ACTION_SWEEP,   /* SIGTERM to each descendant that has not had the stop signal */

@@ -1,0 +1,98 @@
+#include "stage.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../directory/names.h"
+#include "../history/hashes.h"
+#include "swap.h"
+
+static void empty_stage(int stage)
+{
+    int fd = openat(stage, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing) {
+        fd_close(&fd);
+        return;
+    }
+    for (struct dirent *entry; (entry = readdir(listing));)
+        unlinkat(stage, entry->d_name, 0);
+    closedir(listing);
+}
+
+void stage_done(struct stage *stage)
+{
+    if (stage->fd >= 0) {
+        empty_stage(stage->fd);
+        fd_close(&stage->fd);
+        unlinkat(stage->workspace->own, "stage", AT_REMOVEDIR);
+    }
+    free(stage->files);
+    free(stage->objects);
+}
+
+void stage_add(struct stage *stage, struct manifest_file *file)
+{
+    *ARRAY_ADD(stage->files, stage->count) = file;
+    stage->bytes += file->size;
+}
+
+/* Some mounts have neither modes nor times, and the bytes are what counts. */
+void stage_set_attributes(int fd, const struct manifest_file *file)
+{
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {file->mtime_us / 1000000, file->mtime_us % 1000000 * 1000}};
+    fchmod(fd, file->mode | S_IRUSR);
+    futimens(fd, times);
+}
+
+struct phrase stage_name(size_t index)
+{
+    struct phrase name;
+    snprintf(name.text, sizeof name.text, "%zu", index);
+    return name;
+}
+
+static int open_staged(void *context, size_t index, struct err *err)
+{
+    struct stage *stage = context;
+    int fd = openat(stage->fd, stage_name(index).text, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return fd < 0 ? err_sys(err, "stage %s", stage->files[index]->path) : fd;
+}
+
+static int close_staged(void *context, size_t index, int fd, bool whole, struct err *err)
+{
+    struct stage *stage = context;
+    if (whole) {
+        stage_set_attributes(fd, stage->files[index]);
+        stage->files[index]->hashes = stage->objects[index].hashes;
+    }
+    bool failed = whole && stage->sync_each && fsync(fd) < 0;
+    /* NFS reports a full disk only now. */
+    failed |= close(fd) < 0 && whole;
+    stage->staged += whole && !failed;
+    return failed ? err_sys(err, "write %s", stage->files[index]->path) : 0;
+}
+
+int stage_download(struct stage *stage, struct store *store, struct err *err)
+{
+    if ((stage->fd = swap_enter(stage->workspace->own, "stage")) < 0)
+        return err_sys(err, "make " OWN_DIR "/stage");
+    empty_stage(stage->fd);
+    if (!stage->count)
+        return 0;
+
+    stage->objects = mem_alloc(stage->count, sizeof *stage->objects);
+    for (size_t i = 0; i < stage->count; i++) {
+        stage->objects[i] = hashes_expect(stage->files[i]);
+        stage->objects[i].hashed = true;
+    }
+    struct store_transfer transfer = {
+        .files = stage->objects, .count = stage->count, .open = open_staged, .close = close_staged, .context = stage};
+    meter_expect(stage->workspace->progress, stage->bytes);
+    int result = store_download(store, &transfer, err);
+    meter_expect(stage->workspace->progress, 0);
+    return result;
+}

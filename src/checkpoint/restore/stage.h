@@ -1,0 +1,25 @@
+/* Downloads wait in .tfsup/stage, checked against the manifest, until all are there. */
+#pragma once
+
+#include "../directory/workspace.h"
+#include "../history/manifest.h"
+#include "tfsup/store.h"
+
+/* Set `workspace`, and `fd` to -1. Add the files with stage_add. */
+struct stage {
+    const struct workspace *workspace;
+    int fd;
+    struct manifest_file **files;
+    size_t count, staged;
+    uint64_t bytes;
+    bool sync_each; /* else the caller syncs the whole file system */
+    struct store_file *objects;
+};
+
+void stage_done(struct stage *stage);
+void stage_add(struct stage *stage, struct manifest_file *file);
+int stage_download(struct stage *stage, struct store *store, struct err *err);
+/* Of files[index], in `fd`. */
+struct phrase stage_name(size_t index);
+/* Gives a local file the stored mode and time. */
+void stage_set_attributes(int fd, const struct manifest_file *file);
