@@ -19,8 +19,9 @@ char *layout_resolve(const struct manifest *manifest, const struct link *link)
             bytes += strlen(link->target);
             if (!*link->target || *link->target == '/' || ++hops > HOPS_MAX || bytes > TARGET_BYTES_MAX)
                 return NULL;
-            auto_free char *before = way;
-            rest = way = mem_format("%s%s", link->target, rest);
+            char *longer = mem_format("%s%s", link->target, rest);
+            free(way);
+            rest = way = longer;
             name_go_up(&at);
             link = NULL;
         }
