@@ -4,35 +4,74 @@
 #include <string.h>
 
 enum { LIST_BYTES_MAX = 64 << 20 };
+enum { END_BYTES = 22, LOCATOR_BYTES = 20, END64_BYTES = 56, HEADER_BYTES = 30 };
 
-/* The record that ends a zip file is written last. It says where the list of members lies. */
-static bool find_list(struct span *file, uint64_t *start, uint64_t *bytes)
+struct list {
+    uint64_t start, bytes; /* as the archive has them */
+    uint64_t base;         /* where in the file the archive begins */
+};
+
+/* False if the record at `at` ends no archive. */
+static bool read_end(struct span *file, uint64_t at, const unsigned char *end, struct list *list)
 {
-    enum { END = 22, LOCATOR = 20, COMMENT_MAX = 65535 };
-    unsigned char tail[LOCATOR + END + COMMENT_MAX];
-    size_t length = file->size < sizeof tail ? (size_t)file->size : sizeof tail;
-    if (length < END || !span_read(file, file->size - length, tail, length))
-        return false;
-
-    for (size_t at = length - END + 1; at--;) {
-        const unsigned char *end = tail + at;
-        if (end[0] != 'P' || memcmp(end, "PK\5\6", 4) != 0 || at + END + little_endian(end + 20, 2) != length)
-            continue;
-        /* A file that is cut where a member ends, which is a zip file itself, has an end whose offsets do not fit. */
-        uint64_t list_end = file->size - length + at;
-        *bytes = little_endian(end + 12, 4);
-        *start = little_endian(end + 16, 4);
-        if (at >= LOCATOR && memcmp(end - LOCATOR, "PK\6\7", 4) == 0) {
-            unsigned char end64[56];
-            list_end = little_endian(end - LOCATOR + 8, 8);
-            if (!span_read(file, list_end, end64, sizeof end64) || memcmp(end64, "PK\6\6", 4) != 0)
-                return false;
-            *bytes = little_endian(end64 + 40, 8);
-            *start = little_endian(end64 + 48, 8);
-        }
-        return *start <= list_end && *bytes == list_end - *start;
+    unsigned char locator[LOCATOR_BYTES], end64[END64_BYTES];
+    *list = (struct list){.start = little_endian(end + 16, 4), .bytes = little_endian(end + 12, 4)};
+    if (at >= sizeof locator + sizeof end64 && span_read(file, at - sizeof locator, locator, sizeof locator) &&
+        memcmp(locator, "PK\6\7", 4) == 0) {
+        at -= sizeof locator + sizeof end64;
+        /* Only a record of unusual length needs the locator's offset, which counts from the archive's start. */
+        if (!SPAN_HAS(file, at, "PK\6\6"))
+            at = little_endian(locator + 8, 8);
+        if (!span_read(file, at, end64, sizeof end64) || memcmp(end64, "PK\6\6", 4) != 0)
+            return false;
+        *list = (struct list){.start = little_endian(end64 + 48, 8), .bytes = little_endian(end64 + 40, 8)};
     }
+    if (list->start > at || list->bytes > at - list->start)
+        return false;
+    list->base = at - list->start - list->bytes;
+    return SPAN_HAS(file, list->base, ZIP_SIGNATURE);
+}
+
+/* Whether a member's header ends there. */
+static bool begins_member(struct span *file, uint64_t at)
+{
+    unsigned char before[8192];
+    size_t length = at < sizeof before ? (size_t)at : sizeof before;
+    if (!span_read(file, at - length, before, length))
+        return true;
+    for (size_t i = 0; i + HEADER_BYTES <= length; i++)
+        if (memcmp(before + i, ZIP_SIGNATURE, 4) == 0 &&
+            i + HEADER_BYTES + little_endian(before + i + 26, 2) + little_endian(before + i + 28, 2) == length)
+            return true;
     return false;
+}
+
+/*
+ * The record that ends a zip file is written last, and says where the list of members lies. WHOLE_UNKNOWN if the file
+ * is more than one archive: PyTorch's distributed checkpoints are many in a row, and tools add padding or a digest.
+ */
+static enum wholeness find_list(struct span *file, struct list *list)
+{
+    unsigned char tail[END_BYTES + UINT16_MAX];
+    size_t length = file->size < sizeof tail ? (size_t)file->size : sizeof tail;
+    if (length < END_BYTES || !span_read(file, file->size - length, tail, length))
+        return WHOLE_NO;
+
+    for (size_t at = length - END_BYTES + 1; at--;) {
+        const unsigned char *end = tail + at;
+        if (end[0] != 'P' || memcmp(end, "PK\5\6", 4) != 0)
+            continue;
+        size_t after = at + END_BYTES + (size_t)little_endian(end + 20, 2);
+        if (after > length || !read_end(file, file->size - length + at, end, list))
+            continue;
+        /* A file can be cut just where a member ends that is a zip file itself. */
+        if (after == length)
+            return !list->base ? WHOLE_YES : begins_member(file, list->base) ? WHOLE_NO : WHOLE_UNKNOWN;
+        if (!list->base)
+            return memcmp(tail + after, ZIP_SIGNATURE, length - after < 4 ? length - after : 4) == 0 ? WHOLE_NO
+                                                                                                     : WHOLE_UNKNOWN;
+    }
+    return WHOLE_NO;
 }
 
 /* Past 4 GiB a number is all ones, and an extra field has it. */
@@ -56,12 +95,15 @@ static int by_name(const void *a, const void *b)
 
 enum wholeness zip_open(struct zip *zip, struct span *file)
 {
-    uint64_t start, bytes;
+    struct list found;
     struct span list, extra;
     *zip = (struct zip){.file = file};
-    if (!find_list(file, &start, &bytes) || !span_part(file, start, bytes, &list))
+    enum wholeness whole = find_list(file, &found);
+    if (whole != WHOLE_YES)
+        return whole;
+    if (!span_part(file, found.start, found.bytes, &list))
         return WHOLE_NO;
-    if (bytes > LIST_BYTES_MAX)
+    if (found.bytes > LIST_BYTES_MAX)
         return WHOLE_UNKNOWN;
 
     for (uint64_t at = 0; at < list.size;) {
@@ -107,7 +149,7 @@ const struct zip_member *zip_find(const struct zip *zip, const char *name)
 
 bool zip_bytes(const struct zip *zip, const struct zip_member *member, struct span *bytes)
 {
-    unsigned char header[30];
+    unsigned char header[HEADER_BYTES];
     if (!span_read(zip->file, member->header_at, header, sizeof header))
         return false;
     uint64_t start = member->header_at + sizeof header + little_endian(header + 26, 2) + little_endian(header + 28, 2);

@@ -15,7 +15,10 @@ struct zip {
     size_t count;
 };
 
-/* WHOLE_YES if the file has its end and a list that can be read. WHOLE_UNKNOWN if that list is too long to hold. */
+/*
+ * WHOLE_YES if the file has its end and a list that can be read. WHOLE_UNKNOWN, with no members, if that list is too
+ * long to hold, or the file is more than one archive.
+ */
 enum wholeness zip_open(struct zip *zip, struct span *file);
 void zip_done(struct zip *zip);
 const struct zip_member *zip_find(const struct zip *zip, const char *name);

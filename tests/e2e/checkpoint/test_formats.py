@@ -122,6 +122,32 @@ def test_pickles_in_a_row_are_whole_only_between_two(programs, workdir):
     assert cuts(programs, workdir / "history")[0] == [3 * len(one), 2 * len(one), len(one)]
 
 
+@pytest.mark.parametrize("limit", [zipfile.ZIP64_LIMIT, 10], ids=["small", "with the records for 4 GiB"])
+def test_zip_files_in_a_row_are_whole_only_between_two(programs, workdir, monkeypatch, limit):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", limit)
+    one = written(archive, {"a": "first", "in.zip": written(archive, {"a": ""}), "z": "last"})
+    (workdir / "shard").write_bytes(one * 3)
+    assert cuts(programs, workdir / "shard")[0] == [3 * len(one), 2 * len(one), len(one)]
+
+
+@pytest.mark.parametrize("trailer", [bytes(9000), b"0123456789abcdef" * 4], ids=["padding", "digest"])
+def test_a_zip_file_may_have_a_trailer(programs, workdir, trailer):
+    data = FILES["nested.zip"]
+    (workdir / "model.bin").write_bytes(data + trailer)
+    assert cuts(programs, workdir / "model.bin")[0] == list(range(len(data + trailer), len(data) - 1, -1))
+
+
+@pytest.mark.torch
+@pytest.mark.timeout(600)
+def test_a_distributed_checkpoint_of_pytorch_is_stored(tfsup, workdir):
+    script = """import torch, torch.distributed.checkpoint as dcp
+dcp.save({"model": torch.nn.Linear(5, 4).state_dict(), "step": 3}, checkpoint_id="ckpt/step-3")"""
+    assert tfsup.start(*STORE, "--", TORCH, "-c", script).wait(SLOW) == 0
+    assert tfsup.run("checkpoint", "pull", "store", "fresh").returncode == 0
+    assert read_tree(workdir / "fresh") == read_tree(workdir / "ckpt")
+    assert (workdir / "fresh/step-3/__0_0.distcp").read_bytes().count(b"PK\5\6") == 3
+
+
 @pytest.mark.parametrize("array", [b"\x03\xff\xff\xff" + bytes(40), b"X\xff\xff\xff\x3f" * 9], ids=["padded", "bare"])
 def test_raw_arrays_in_a_pickle_of_joblib_are_not_taken_for_opcodes(programs, workdir, array):
     head = b"\x80\x03]q\x00cjoblib.numpy_pickle\nNumpyArrayWrapper\nq\x01)\x81q\x02}q\x03b"
