@@ -175,7 +175,8 @@ static int list_stale(void *context, const struct folder *folder, struct err *er
     for (size_t i = 0; i < folder->links.count; i++) {
         auto_free char *path = mem_format("%s%s", folder->path, folder->links.items[i]);
         auto_done(link_done) struct link link = {0};
-        if (link_read(stale->root, stale->config->dir, path, &link) && !link_problem(&link, stale->config->exclude))
+        if (link_read(stale->root, stale->config->dir, path, &link) &&
+            !link_problem(stale->root, stale->config->dir, &link, stale->config->exclude))
             strlist_add(stale->paths, path);
     }
     return 0;

@@ -309,6 +309,25 @@ TEST(a_restore_takes_stale_links_away_and_leaves_those_to_the_outside)
     assert_string_equal(target_of("b/mine"), "save-1");
 }
 
+TEST(a_link_can_lead_outside_through_another)
+{
+    first_save("");
+    relink("a/data", "/datasets");
+    relink("a/sets/train", "../data/train");
+    relink("a/alias", "sets/train");
+    relink("a/loop", "loop");
+    assert_int_equal(restart("a"), 1);
+    assert_string_equal(target_of("a/sets/train"), "../data/train");
+    assert_string_equal(target_of("a/alias"), "sets/train");
+    assert_string_equal(target_of("a/loop"), "");
+
+    end_tasks();
+    relink("a/last", "data/save-2");
+    assert_int_equal(commit(task("a")), 2);
+    fetch();
+    assert_string_equal(target_of("fresh/last"), "");
+}
+
 TEST(with_an_empty_store_a_worker_keeps_no_link_to_a_save)
 {
     relink("b/last", "save-1");
@@ -396,6 +415,7 @@ int main(void)
         RIG_TEST(a_directory_that_is_half_deleted_stays_whole_behind_its_link),
         RIG_TEST(a_link_does_not_bring_back_what_the_trainer_has_given_up),
         RIG_TEST(a_restore_takes_stale_links_away_and_leaves_those_to_the_outside),
+        RIG_TEST(a_link_can_lead_outside_through_another),
         RIG_TEST(with_an_empty_store_a_worker_keeps_no_link_to_a_save),
         RIG_TEST(an_empty_directory_never_passes_for_a_save),
         RIG_TEST(a_restore_removes_the_shell_of_a_save_and_no_directory_that_was_made_for_the_trainer),

@@ -95,27 +95,40 @@ bool link_read(int root, const char *dir, const char *path, struct link *link)
     return true;
 }
 
-const char *link_problem(const struct link *link, const struct strlist *exclude)
+const char *link_problem(int root, const char *dir, const struct link *link, const struct strlist *exclude)
 {
     static const char outside[] = "is a symbolic link that leads out of the directory";
-    if (*link->target == '/')
-        return outside;
-    auto_strlist struct strlist steps = {0};
     auto_buf struct buf at = {0};
-    strlist_split(&steps, link->target, "/");
+    auto_free char *way = mem_strdup(link->target);
+    const char *rest = way;
     buf_add(&at, link->path, (size_t)(name_of(link->path) - link->path));
-    for (size_t i = 0; i < steps.count; i++) {
-        if (strcmp(steps.items[i], "..") == 0) {
+    for (unsigned hops = 0; *way != '/' && hops < LINK_HOPS_MAX;) {
+        auto_free char *step = mem_strndup(rest, strcspn(rest, "/"));
+        auto_done(link_done) struct link next = {0};
+        rest += strlen(step);
+        rest += strspn(rest, "/");
+        if (!*step)
+            return NULL;
+        if (strcmp(step, ".") == 0)
+            continue;
+        if (strcmp(step, "..") == 0) {
             if (!at.length)
                 return outside;
             name_go_up(&at);
-        } else if (strcmp(steps.items[i], ".") != 0) {
-            buf_add_text(&at, steps.items[i]);
-            if (name_is_skipped(at.data, true, exclude) ||
-                (i + 1 == steps.count && name_is_skipped(at.data, false, exclude)))
-                return "is a symbolic link to a name that is skipped";
-            buf_add_char(&at, '/');
+            continue;
         }
+        buf_add_text(&at, step);
+        if (name_is_skipped(at.data, true, exclude) || (!*rest && name_is_skipped(at.data, false, exclude)))
+            return "is a symbolic link to a name that is skipped";
+        if (!link_read(root, dir, at.data, &next)) {
+            buf_add_char(&at, '/');
+            continue;
+        }
+        char *longer = mem_format("%s/%s", next.target, rest);
+        free(way);
+        rest = way = longer;
+        name_go_up(&at);
+        hops++;
     }
-    return NULL;
+    return *way == '/' ? outside : NULL;
 }

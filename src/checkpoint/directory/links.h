@@ -5,6 +5,9 @@
 
 #include "tfsup/base/strlist.h"
 
+/* The kernel follows 40 in a path. */
+enum { LINK_HOPS_MAX = 32 };
+
 struct link {
     char *path, *target;
     int64_t mtime_ns; /* not stored */
@@ -31,5 +34,8 @@ bool links_have(const struct links *links, const struct link *link);
  * relative one, so that it can be restored anywhere.
  */
 bool link_read(int root, const char *dir, const char *path, struct link *link);
-/* By its text alone, why the link is no part of any checkpoint: neither committed nor moved aside. Else NULL. */
-const char *link_problem(const struct link *link, const struct strlist *exclude);
+/*
+ * By its text and that of the links on its way, why the link is no part of any checkpoint: neither committed nor moved
+ * aside. Else NULL.
+ */
+const char *link_problem(int root, const char *dir, const struct link *link, const struct strlist *exclude);

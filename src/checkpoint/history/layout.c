@@ -5,8 +5,8 @@
 
 #include "../directory/names.h"
 
-/* The kernel follows 40 links in a path, and XFS keeps a target of 1,023 bytes. */
-enum { HOPS_MAX = 32, TARGET_BYTES_MAX = 1023 };
+/* XFS keeps no longer one. */
+enum { TARGET_BYTES_MAX = 1023 };
 
 char *layout_resolve(const struct manifest *manifest, const struct link *link)
 {
@@ -17,7 +17,7 @@ char *layout_resolve(const struct manifest *manifest, const struct link *link)
     for (size_t hops = 0, bytes = 0; link || *rest;) {
         if (link) {
             bytes += strlen(link->target);
-            if (!*link->target || *link->target == '/' || ++hops > HOPS_MAX || bytes > TARGET_BYTES_MAX)
+            if (!*link->target || *link->target == '/' || ++hops > LINK_HOPS_MAX || bytes > TARGET_BYTES_MAX)
                 return NULL;
             char *longer = mem_format("%s%s", link->target, rest);
             free(way);

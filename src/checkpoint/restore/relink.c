@@ -25,7 +25,8 @@ void relink_note_folder(struct relink *relink, const struct folder *folder)
             continue;
         if (links_have(wanted, &link))
             links_add(&relink->found, &link);
-        else if (links_find(wanted, path) || !link_problem(&link, relink->exclude))
+        else if (links_find(wanted, path) ||
+                 !link_problem(relink->workspace->root, relink->workspace->dir, &link, relink->exclude))
             links_add(&relink->stale, &link);
         meter_tick(relink->workspace->progress);
     }

@@ -13,7 +13,7 @@ static bool read_link(struct snapshot *snapshot, const char *path, struct links 
     auto_done(link_done) struct link link = {0};
     if (!link_read(snapshot->root, snapshot->rules->dir, path, &link))
         return false;
-    const char *problem = link_problem(&link, snapshot->rules->exclude);
+    const char *problem = link_problem(snapshot->root, snapshot->rules->dir, &link, snapshot->rules->exclude);
     if (problem)
         snapshot_warn(snapshot, path, problem);
     else
