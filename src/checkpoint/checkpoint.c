@@ -123,6 +123,7 @@ void checkpoint_close(struct checkpoint *checkpoint)
     fd_close(&checkpoint->lead);
     manifest_done(&checkpoint->lineage.base);
     strlist_done(&checkpoint->committer.warned);
+    strlist_done(&checkpoint->committer.restless);
     free(checkpoint->url);
     free(checkpoint->starting_url);
     free(checkpoint);

@@ -165,6 +165,40 @@ TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while)
     assert_int_equal(commit_live(a), 2);
     fetch();
     assert_string_equal(content("fresh/history"), "\x80\2K\1.");
+    put("a/step", "3");
+    assert_int_equal(commit_live(a), 3);
+
+    /* Once it has rested, its next writer is waited for again. */
+    fd_close(&held);
+    assert_int_equal(commit_live(a), 4);
+    held = open("a/history", O_WRONLY | O_APPEND);
+    assert_int_equal(write(held, "\x80\2K\3.", 5), 5);
+    put("a/step", "4");
+    assert_int_equal(commit_live(a), 0);
+}
+
+TEST(the_last_model_file_stays_whatever_it_is_called)
+{
+    struct checkpoint *a = task("a");
+    put_model("a/model-1.bin", true);
+    put_model("a/backup.keras", true);
+    put("a/config", "1");
+    assert_int_equal(commit(a), 1);
+    assert_int_equal(unlink("a/backup.keras"), 0);
+    assert_int_equal(commit(a), 0);
+
+    end_tasks();
+    wipe("store");
+    a = task("b");
+    put_model("b/model-1.bin", true);
+    put("b/config", "1");
+    assert_int_equal(commit(a), 1);
+    assert_int_equal(unlink("b/model-1.bin"), 0);
+    assert_int_equal(commit(a), 0);
+    put_model("b/model-2.bin", true);
+    assert_int_equal(commit(a), 2);
+    fetch();
+    assert_string_equal(only("fresh/model-*"), "fresh/model-2.bin");
 }
 
 TEST(a_torn_file_goes_aside_when_the_store_is_empty)
@@ -523,6 +557,7 @@ int main(void)
         RIG_TEST(an_unchanged_file_of_format_1_is_looked_at_once),
         RIG_TEST(an_unchanged_file_is_not_read_again),
         RIG_TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while),
+        RIG_TEST(the_last_model_file_stays_whatever_it_is_called),
         RIG_TEST(a_torn_file_goes_aside_when_the_store_is_empty),
         RIG_TEST(a_torn_model_does_not_hide_the_starting_point),
         RIG_TEST(one_new_file_holds_back_no_other_for_long),

@@ -70,6 +70,7 @@ static int take_draft(struct commit *commit, struct err *err)
         .refused_long = committer->refusals >= OFTEN_REFUSED &&
                         commit->started_ms - committer->refused_since_ms >=
                             clock_earlier(LONG_REFUSED_MS, committer->config->log_interval_ms),
+        .restless = &committer->restless,
     };
     if (scan_directory(&commit->snapshot, commit->workspace->root, &commit->rules, err) < 0)
         return -1;
@@ -297,8 +298,13 @@ static void note_delay(struct commit *commit, const struct err *refusal)
     if (!committer->refusals)
         committer->refused_since_ms = commit->started_ms;
     committer->refusals = refusal ? committer->refusals + 1 : 0;
-    if (refusal)
+    if (refusal) {
         log_debug("no commit now: %s", refusal->text);
+    } else {
+        strlist_done(&committer->restless);
+        committer->restless = commit->snapshot.restless;
+        commit->snapshot.restless = (struct strlist){0};
+    }
     if (!refusal && !unsettled)
         committer->held_since_ms = commit->started_ms;
     if (commit->started_ms - committer->held_since_ms < WARN_HELD_MS)

@@ -24,7 +24,8 @@ struct committer {
     struct lineage *lineage;
     struct retention retention;
     struct strlist warned;
-    unsigned failures; /* a writer's name is the run and this count */
+    struct strlist restless; /* see snapshot_rules */
+    unsigned failures;       /* a writer's name is the run and this count */
     bool trainer_killed;
     unsigned refusals; /* live commits in a row that met no settled state */
     int64_t committed_ms, held_since_ms, refused_since_ms;

@@ -6,7 +6,8 @@
 #include "draft_links.h"
 
 struct contents {
-    bool model; /* a known kind of checkpoint */
+    bool named; /* a checkpoint by its name */
+    bool model; /* that, or one by its content, which may also be a mere cache or tokenizer */
     bool state; /* anything but logs */
     bool news;  /* state that the last generation lacks */
 };
@@ -17,7 +18,8 @@ static struct contents contents_of(const struct manifest *manifest, const struct
     for (size_t i = 0; i < manifest->count; i++) {
         const struct manifest_file *file = &manifest->files[i];
         enum file_kind kind = name_kind(file->path);
-        contents.model |= kind_is_checkpoint(kind);
+        contents.named |= kind_is_checkpoint(kind);
+        contents.model |= kind_is_checkpoint(kind) || file->structure == STRUCTURE_KNOWN;
         contents.state |= kind != FILE_LOG;
         contents.news |= manifest_file_is_news(file, base);
     }
@@ -32,7 +34,8 @@ static bool follows_deletions(const struct snapshot *snapshot, struct contents n
 {
     const struct manifest *base = snapshot->rules->base;
     struct contents before = contents_of(base, base);
-    return !snapshot->cut && now.state && (now.model || !before.model) && (now.news || !snapshot->rules->live);
+    bool keeps_model = (now.named || !before.named) && (now.model || !before.model);
+    return !snapshot->cut && now.state && keeps_model && (now.news || !snapshot->rules->live);
 }
 
 /* Whether the sorted list has the path, or a directory that it lies in. */

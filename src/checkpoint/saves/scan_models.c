@@ -221,17 +221,18 @@ static int check_model(struct snapshot *snapshot, struct name_index *index, stru
         *quiet_ms = SHORT_QUIET_MS;
         return 0;
     }
-    /* Whole and never at rest, like a history of pickles or a mapped array: only its name could say that it is a save.
-     */
-    if (rules->refused_long && fd >= 0 && name_kind(entry->file.path) != FILE_MODEL &&
-        wholeness_of(snapshot, entry, fd) != WHOLE_NO) {
+    /* A save under way is worth a wait, since the other files that have changed may belong to it. */
+    const char *why = "is still being written";
+    auto_free char *series = name_series(entry->file.path);
+    if (!rules->refused_long && !strlist_sorted_has(rules->restless, series))
+        return snapshot_torn(err, entry->file.path, why);
+    strlist_add(&snapshot->restless, series);
+    /* Whole and never at rest, like a history of pickles or a mapped array: only its name could make it a save. */
+    if (fd >= 0 && name_kind(entry->file.path) != FILE_MODEL && wholeness_of(snapshot, entry, fd) != WHOLE_NO) {
         entry->kind = name_kind(entry->file.path);
         return 0;
     }
-    /* A save under way is worth a wait, since the other files that have changed may belong to it. */
-    const char *why = "is still being written";
-    return rules->refused_long ? leave_out(snapshot, index, entry, why, err)
-                               : snapshot_torn(err, entry->file.path, why);
+    return leave_out(snapshot, index, entry, why, err);
 }
 
 int scan_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err)
@@ -243,5 +244,6 @@ int scan_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err)
             check_model(snapshot, &index, entry, quiet_ms, err) < 0)
             return -1;
     }
+    strlist_sort(&snapshot->restless);
     return 0;
 }

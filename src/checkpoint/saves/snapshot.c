@@ -126,6 +126,7 @@ void snapshot_done(struct snapshot *snapshot)
     strlist_done(&snapshot->empty);
     strlist_done(&snapshot->unreadable);
     strlist_done(&snapshot->left_out);
+    strlist_done(&snapshot->restless);
     strlist_done(&snapshot->written);
     free(snapshot->cut);
     *snapshot = (struct snapshot){0};

@@ -19,6 +19,7 @@ struct snapshot_rules {
     bool can_wait;      /* there is time to try again, so any file that is about to settle refuses the snapshot */
     bool refused_often; /* the trainer never rests, so a model that proves itself whole needs next to no quiet */
     bool refused_long;  /* commits have long been refused, so a new model that is still being written is left out */
+    const struct strlist *restless; /* the last snapshot's; these have had that long wait already */
 };
 
 struct snapshot_entry {
@@ -43,6 +44,7 @@ struct snapshot {
     struct strlist empty;      /* directories, with their slash */
     struct strlist unreadable; /* files, and directories with their slash */
     struct strlist left_out;   /* new model files that are not whole, and the rest of their sets */
+    struct strlist restless;   /* the series of the model files that it has stopped waiting for */
     char *cut; /* the first that its writer did not finish; NULL for an empty stray, or while the trainer runs */
     struct strlist written; /* files that are open for writing */
     bool written_known;
