@@ -140,6 +140,7 @@ static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct g
         workspace_claim(&workspace, &checkpoint->claim);
         workspace_lead(&workspace, &checkpoint->lead);
     } else {
+        checkpoint->committer.beside_leader = mode == COMMIT_BY_HAND && !workspace_lead(&workspace, &checkpoint->lead);
         fd_close(&checkpoint->claim);
         fd_close(&checkpoint->lead);
     }

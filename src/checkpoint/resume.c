@@ -74,19 +74,36 @@ static int enter(struct checkpoint *checkpoint, struct workspace *workspace, str
     return workspace_open(workspace, checkpoint->config.dir, WORKSPACE_RESTORE, &checkpoint->progress, err);
 }
 
-/* It waits without the directory's lock, which the other leader needs for its last commit. */
-static int enter_as_leader(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
+/* Returns 1 once it leads. It waits without the directory's lock, which the other leader needs for its last commit. */
+static int await_lead(struct checkpoint *checkpoint, struct workspace *workspace, int64_t patience_ms, struct err *err)
 {
-    int64_t patience_ms = checkpoint->config.patience_ms ? checkpoint->config.patience_ms : LEAD_PATIENCE_MS;
-    for (int64_t left_ms = clock_earlier(patience_ms, LEAD_PATIENCE_MS); left_ms > 0; left_ms -= LEAD_POLL_MS) {
+    for (int64_t left_ms = patience_ms; left_ms > 0; left_ms -= LEAD_POLL_MS) {
         if (enter(checkpoint, workspace, err) < 0)
             return -1;
         if (workspace_lead(workspace, &checkpoint->lead))
-            return 0;
+            return 1;
         workspace_close(workspace);
         meter_tick(&checkpoint->progress);
         clock_sleep_ms(LEAD_POLL_MS);
     }
+    return 0;
+}
+
+static int enter_as_leader(struct checkpoint *checkpoint, struct workspace *workspace, struct err *err)
+{
+    const struct checkpoint_config *config = &checkpoint->config;
+    int64_t patience_ms = config->patience_ms ? config->patience_ms : LEAD_PATIENCE_MS;
+    int leads = await_lead(checkpoint, workspace, clock_earlier(patience_ms, LEAD_PATIENCE_MS), err);
+    if (!leads) {
+        /* Without a note it looks once more, since the other may just have taken its note back and gone. */
+        bool stopping = epoch_is_stopping(checkpoint->lineage.store);
+        if (stopping)
+            log_info("the leader in %s is stopping; waiting up to %s for it", config->dir,
+                     duration_phrase(config->grace_ms).text);
+        leads = await_lead(checkpoint, workspace, LEAD_POLL_MS + (stopping ? config->grace_ms : 0), err);
+    }
+    if (leads)
+        return leads < 0 ? -1 : 0;
     err_set(err, "another tfsup already leads a job in %s", checkpoint->config.dir);
     return err_hint(err, "to run a command beside that job, use --init-only; another job needs a directory of its own");
 }
@@ -335,7 +352,8 @@ int checkpoint_follow(struct checkpoint *checkpoint, struct generation *fetched,
     }
     if (history_highest(lineage->store, &highest, err) < 0)
         return -1;
-    if (highest <= lineage->state.head)
+    /* The local state may be of another job's store, so its numbers alone say only that we fell back past damage. */
+    if (highest <= lineage->reached || (highest == lineage->state.head && highest > lineage->state.at.number))
         return 0;
 
     /* A helper that has taken over. If that generation is gone, what differs from the new one goes aside. */
@@ -343,8 +361,11 @@ int checkpoint_follow(struct checkpoint *checkpoint, struct generation *fetched,
     if (lineage->state.head && !generation_equal(&lineage->base.generation, &lineage->state.at))
         history_load_exact(lineage->store, &lineage->state.at, &lineage->base, &gone);
     if (history_load(lineage->store, highest, &manifest, err) == 0) {
-        if (lineage_is_ours(lineage, manifest.generation.writer))
+        if (generation_equal(&manifest.generation, &lineage->state.at) ||
+            lineage_is_ours(lineage, manifest.generation.writer)) {
+            lineage->reached = highest;
             return 0;
+        }
         if (follow_generation(lineage, &workspace, &manifest, err) == 0) {
             *fetched = lineage->state.at;
             return 0;

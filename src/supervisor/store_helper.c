@@ -200,10 +200,12 @@ static void store_results(struct store_helper *helper, bool leader, const char *
     if (!options->lifecycle.has_output)
         return;
 
+    /* What a replacement has copied must stay. */
+    const char *leaders_folder = result->outcome == OUTCOME_CONFLICT ? "replaced" : NULL;
     const struct output_config output = {
         .dir = options->output_dir,
         .url = options->output_url,
-        .task = leader ? NULL : task,
+        .task = leader ? leaders_folder : task,
         .on_progress = on_progress,
         .context = helper,
     };

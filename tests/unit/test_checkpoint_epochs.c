@@ -28,7 +28,7 @@ TEST(a_later_leader_goes_above_an_earlier_one_which_then_commits_nothing)
     assert_int_equal(commit_step(a, "a/step", "a2"), 3);
 
     put("b/train.log", "logs alone");
-    FAILS(checkpoint_commit(b, &got, &err), ERR_CONFLICT, "generation 3");
+    FAILS(checkpoint_commit(b, &got, &err), ERR_OTHER, "generation 3");
     assert_int_equal(commit_step(b, "b/step", "b1"), 4);
     assert_int_equal(count("store/data/0000000004-*/*"), 3); /* the other may prune, so it shares no object */
 
@@ -130,6 +130,56 @@ TEST(a_note_holds_the_next_leader_for_no_longer_than_the_grace)
     assert_contains(content("log"), "did not finish within its grace");
 }
 
+static struct checkpoint *rival;
+
+static void commit_during_each_upload(void *context, uint64_t done, uint64_t total)
+{
+    static int step;
+    (void)context, (void)done;
+    if (total && rival)
+        commit_step(rival, "a/step", kept(mem_format("%d", ++step)));
+}
+
+/* It has started from generation 1, and `rival` has become the earlier leader. */
+static struct checkpoint *outrun_leader(void)
+{
+    struct checkpoint *a = leader("a");
+    struct checkpoint *b =
+        task_with("b", (struct checkpoint_config){.quiet_ms = 30, .on_progress = commit_during_each_upload});
+    rival = NULL;
+    commit_step(a, "a/model.msgpack", "whole");
+    resume(b, true);
+    rival = a;
+    return b;
+}
+
+TEST(a_later_leader_that_keeps_losing_the_race_is_not_replaced)
+{
+    struct checkpoint *b = outrun_leader(), *a = rival;
+    put("b/step", "b");
+    FAILS(checkpoint_commit(b, &got, &err), ERR_OTHER, "before this one could");
+    FAILS(checkpoint_commit_live(b, &got, &err), ERR_OTHER, "before this one could");
+    rival = NULL;
+    assert_int_not_equal(commit_live(b), 0);
+    put("a/step", "late");
+    FAILS(checkpoint_commit_live(a, &got, &err), ERR_CONFLICT, "replaced");
+    fetch();
+    assert_string_equal(content("fresh/step"), "b");
+    assert_string_equal(content("fresh/model.msgpack"), "whole");
+}
+
+TEST(a_failed_commit_above_an_earlier_leader_does_not_let_a_torn_model_through)
+{
+    struct checkpoint *b = outrun_leader();
+    put("b/step", "b");
+    assert_int_equal(checkpoint_commit(b, &got, &err), -1);
+    rival = NULL;
+    put("b/model.msgpack", "");
+    FAILS(checkpoint_commit(b, &got, &err), ERR_CHANGED, "model.msgpack");
+    fetch();
+    assert_string_equal(content("fresh/model.msgpack"), "whole");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -141,6 +191,8 @@ int main(void)
         RIG_TEST(what_a_later_leader_starts_from_is_not_pruned),
         RIG_TEST(a_leader_that_is_replaced_just_after_its_commit_prunes_nothing),
         RIG_TEST(a_note_holds_the_next_leader_for_no_longer_than_the_grace),
+        RIG_TEST(a_later_leader_that_keeps_losing_the_race_is_not_replaced),
+        RIG_TEST(a_failed_commit_above_an_earlier_leader_does_not_let_a_torn_model_through),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -131,6 +131,55 @@ TEST(the_leaders_directory_is_left_alone_also_once_it_has_let_go)
     assert_string_equal(content("a/step"), "newer");
 }
 
+TEST(a_disk_that_an_earlier_job_has_used_follows_from_the_first_generation)
+{
+    for (int generations = 1; generations <= 2; generations++) {
+        struct checkpoint *earlier = task_with("e", (struct checkpoint_config){.url = "earlier"});
+        for (int step = 0; step < generations; step++)
+            commit_step(earlier, "e/step", kept(mem_format("old %d", step)));
+        struct checkpoint *e = task("e");
+        assert_int_equal(follow(e), 0);
+        commit_step(task("a"), "a/step", "new");
+        assert_int_equal(follow(e), 1);
+        assert_string_equal(content("e/step"), "new");
+        assert_int_equal(follow(task("e")), 0);
+        for (const char *const *dir = (const char *[]){"a", "e", "store", "earlier", NULL}; *dir; dir++)
+            wipe(*dir);
+    }
+}
+
+TEST(a_fetch_that_is_repeated_moves_nothing_aside)
+{
+    struct checkpoint *a = task("a"), *e = task("e");
+    commit_step(a, "a/step", "1");
+    follow(e);
+    commit_step(a, "a/step", "2");
+    OK(mkdir("e/.tfsup/state.new", 0777)); /* as on a full disk, all but the local state is written */
+    FAILS(checkpoint_follow(e, &got, &err), ERR_OTHER, "state");
+    wipe("e/.tfsup/state.new");
+    assert_int_equal(follow(e), 2);
+    assert_string_equal(content("e/step"), "2");
+    assert_int_equal(count("e/.tfsup/aside"), 0);
+}
+
+TEST(a_disk_that_keeps_no_times_does_not_fill_up)
+{
+    struct checkpoint *a = task("a"), *e = task("e");
+    put("a/step-1", "1");
+    commit_step(a, "a/latest", "1");
+    follow(e);
+    put_at("e/step-1", "1", 10);
+    put_at("e/latest", "1", 10);
+
+    unlink("a/step-1");
+    put("a/step-2", "2");
+    commit_step(a, "a/latest", "2");
+    follow(e);
+    assert_string_equal(only("e/step-*"), "e/step-2");
+    assert_string_equal(content("e/latest"), "2");
+    assert_int_equal(count("e/.tfsup/aside"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +188,9 @@ int main(void)
         RIG_TEST(the_readers_own_files_are_never_lost),
         RIG_TEST(a_damaged_generation_changes_nothing_and_the_next_comes),
         RIG_TEST(the_leaders_directory_is_left_alone_also_once_it_has_let_go),
+        RIG_TEST(a_disk_that_an_earlier_job_has_used_follows_from_the_first_generation),
+        RIG_TEST(a_fetch_that_is_repeated_moves_nothing_aside),
+        RIG_TEST(a_disk_that_keeps_no_times_does_not_fill_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

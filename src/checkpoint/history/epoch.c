@@ -156,6 +156,13 @@ int epoch_successors_start(struct store *store, uint64_t epoch, uint64_t *genera
     return 0;
 }
 
+bool epoch_is_stopping(struct store *store)
+{
+    auto_done(listing_done) struct listing listing = {0};
+    struct err ignored;
+    return list(store, &listing, &ignored) == 0 && listing.noted_ms;
+}
+
 int epoch_set_stopping(struct store *store, uint64_t epoch, bool stopping, struct err *err)
 {
     static const char note[] = "This epoch's leader was told to stop. Its successor waits for its last commit.\n";

@@ -25,5 +25,7 @@ int epoch_claim(struct store *store, uint64_t committed, uint64_t generation, in
                 struct progress_meter *progress, uint64_t *epoch, struct err *err);
 /* The generation that the highest claim starts from, if that is above `epoch`; else 0. */
 int epoch_successors_start(struct store *store, uint64_t epoch, uint64_t *generation, struct err *err);
+/* Whether a leader has left the note that it is stopping. A store that cannot be listed has none. */
+bool epoch_is_stopping(struct store *store);
 /* Leaves the note that this leader is stopping, or takes it back. */
 int epoch_set_stopping(struct store *store, uint64_t epoch, bool stopping, struct err *err);

@@ -26,12 +26,24 @@ static int compare_by_writing(const void *first, const void *second)
     return (a->size < b->size) - (a->size > b->size);
 }
 
-/* Whether the local file is still the one that a restore put there. `file` may be NULL. */
+/* Whether the local file is still the one that a restore put there. Some mounts keep no times. `file` may be NULL. */
 static bool is_untouched(const struct workspace *workspace, const struct manifest_file *file)
 {
     struct stat info;
     auto_close int fd = file ? tree_open_file(workspace->root, file->path, &info) : -1;
-    return fd >= 0 && (uint64_t)info.st_size == file->size && stamp_of(&info).mtime_ns / 1000 == file->mtime_us;
+    return fd >= 0 && (uint64_t)info.st_size == file->size &&
+           (stamp_of(&info).mtime_ns / 1000 == file->mtime_us ||
+            tree_holds(fd, file->size, file->hashes, workspace->progress));
+}
+
+/* By a fetch that failed halfway, or from a generation that is gone. A reader may watch the time, so that counts too.
+ */
+static bool was_brought(const struct workspace *workspace, const struct manifest_file *file)
+{
+    struct stat info;
+    auto_close int fd = tree_open_file(workspace->root, file->path, &info);
+    return fd >= 0 && (uint64_t)info.st_size == file->size && stamp_of(&info).mtime_ns / 1000 == file->mtime_us &&
+           tree_holds(fd, file->size, file->hashes, workspace->progress);
 }
 
 static bool has_link(const struct workspace *workspace, const struct link *wanted)
@@ -146,7 +158,7 @@ int follow_generation(struct lineage *lineage, const struct workspace *workspace
         const struct manifest_file *earlier = manifest_find(before, file->path);
         bool is_here = earlier && strcmp(earlier->key, file->key) == 0 && is_untouched(workspace, earlier);
         bool is_own_log = name_kind(file->path) == FILE_LOG && strlist_sorted_has(&written, file->path);
-        if (!is_here && !is_own_log)
+        if (!is_here && !is_own_log && !was_brought(workspace, file))
             stage_add(&stage, file);
     }
     if (stage.count)

@@ -32,7 +32,8 @@ struct commit {
     struct snapshot_rules rules;
     struct snapshot snapshot;
     struct manifest draft;
-    bool raced; /* another manifest took our number */
+    bool raced;      /* another manifest took our number */
+    bool for_leader; /* a push of what the leader that runs here would commit too */
 };
 
 static void commit_done(struct commit *commit)
@@ -91,20 +92,35 @@ static int conflict(uint64_t number, struct err *err)
     return err_hint(err, "give each job its own checkpoint URL; this task's files are still in its directory");
 }
 
+/* No conflict, which would end the job: this leader is the later one, and may commit or restart from the other's work.
+ */
+static int outrun(uint64_t number, struct err *err)
+{
+    err_set(err, "another leader committed generation %" PRIu64 " before this one could commit a save", number);
+    return err_hint(err, "stop that leader if it still runs; this task's files are still in its directory");
+}
+
 /* An earlier leader has committed since we started. It may prune what we would share with it, so no key is reused. */
 static int overtake(struct commit *commit, uint64_t highest, struct err *err)
 {
-    if (commit->mode != COMMIT_BY_HAND) {
-        /* Only the state that this leader has trained from goes above it. */
-        if (commit->mode == COMMIT_BEFORE_RESTORE || !commit->lineage->epoch)
-            return conflict(highest, err);
-        /* Logs alone would bury the other's work under the state that we started from. */
-        if (manifest_same(&commit->draft, &commit->lineage->base, true))
-            return commit->mode == COMMIT_LIVE ? snapshot_torn(err, "the store", "is ahead, and only logs are new here")
-                                               : conflict(highest, err);
-        log_warn("an earlier leader has committed generation %" PRIu64 "; committing above it", highest);
+    struct lineage *lineage = commit->lineage;
+    if (commit->mode == COMMIT_BY_HAND) {
+        manifest_done(&lineage->base);
+        return 0;
     }
-    manifest_done(&commit->lineage->base);
+    /* Only the state that this leader has trained from goes above it. */
+    if (commit->mode == COMMIT_BEFORE_RESTORE || !lineage->epoch)
+        return conflict(highest, err);
+    /* Logs alone would bury the other's work under the state that we started from. */
+    if (manifest_same(&commit->draft, &lineage->base, true))
+        return commit->mode == COMMIT_LIVE ? snapshot_torn(err, "the store", "is ahead, and only logs are new here")
+                                           : outrun(highest, err);
+    log_warn("an earlier leader has committed generation %" PRIu64 "; committing above it", highest);
+
+    /* The base still tells which files a torn save would lose. */
+    for (size_t i = 0; i < lineage->base.count; i++)
+        lineage->base.files[i].key[0] = '\0';
+    lineage->keys_checked = true;
     return 0;
 }
 
@@ -120,7 +136,8 @@ static int consult_store(struct commit *commit, uint64_t *highest, struct err *e
         return -1;
     if ((descent == DESCENT_FOREIGN && overtake(commit, *highest, err) < 0) || lineage_check_keys(lineage, err) < 0)
         return -1;
-    return !checked || !generation_equal(&before, &lineage->base.generation);
+    commit->for_leader = commit->committer->beside_leader && descent != DESCENT_FOREIGN;
+    return !checked || descent == DESCENT_FOREIGN || !generation_equal(&before, &lineage->base.generation);
 }
 
 static int create_manifest(struct commit *commit, struct err *err)
@@ -219,8 +236,11 @@ static int publish(struct commit *commit, uint64_t number, struct generation *ma
     snprintf(generation.writer, sizeof generation.writer, "%s%04x", lineage->run, committer->failures);
     if (number == 1 && survey_keep_orphans(lineage, err) < 0)
         return -1;
-    if ((!lineage->epoch || lineage->epoch < lineage->newest_epoch) &&
-        epoch_claim(lineage->store, lineage->newest_epoch, 0, 0, commit->workspace->progress, &lineage->epoch, err) < 0)
+    if (commit->for_leader)
+        lineage->epoch = lineage->newest_epoch;
+    else if ((!lineage->epoch || lineage->epoch < lineage->newest_epoch) &&
+             epoch_claim(lineage->store, lineage->newest_epoch, 0, 0, commit->workspace->progress, &lineage->epoch,
+                         err) < 0)
         return -1;
     lineage_begin_commit(lineage, commit->workspace);
 
@@ -275,6 +295,8 @@ static int keep_trying(struct commit *commit, struct generation *made, struct er
 {
     for (unsigned tries = 1; try_commit(commit, made, err) < 0; tries++) {
         bool settling = commit->mode == COMMIT_LIVE && err->kind == ERR_CHANGED;
+        if (commit->raced && tries >= LAST_TRIES && (commit->mode == COMMIT_LIVE || commit->mode == COMMIT_LAST))
+            return outrun(commit->draft.generation.number, err);
         if (settling ? !commit->rules.can_wait : tries >= LAST_TRIES || (err->kind != ERR_CHANGED && !commit->raced))
             return -1;
         clock_sleep_ms(commit->rules.refused_often ? 13 : 50);

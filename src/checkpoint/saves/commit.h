@@ -9,7 +9,8 @@
  * - A manifest is created last, lists at least one file, and has a key for each. So a kill breaks no generation.
  * - Its number is above all that this task has restored or committed.
  * - No key is written with two contents: it holds the number and the writer, and the writer changes after a failure.
- * - It never goes above a later epoch. A person's push claims one that is later still.
+ * - It never goes above a later epoch. A person's push claims one that is later still, unless it stands in for the
+ * leader.
  * - A half-restored directory is never committed, and a starting point is never written to.
  */
 #pragma once
@@ -27,7 +28,8 @@ struct committer {
     struct strlist restless; /* see snapshot_rules */
     unsigned failures;       /* a writer's name is the run and this count */
     bool trainer_killed;
-    unsigned refusals; /* live commits in a row that met no settled state */
+    bool beside_leader; /* we push a directory in which a leader runs */
+    unsigned refusals;  /* live commits in a row that met no settled state */
     int64_t committed_ms, held_since_ms, refused_since_ms;
     char held[256]; /* see checkpoint_held */
 };

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness.process import wait_until
+from harness.process import BINARY, wait_until
 from harness.puppet import find
 
 STORE = ("--checkpoint-url", "store", "--sync-interval", "100ms")
@@ -101,3 +101,45 @@ def test_a_leader_whose_helper_is_killed_keeps_its_epoch(tfsup, gang, workdir):
     job.tell("worker-0", "echo 2 >ckpt/step; exit 1")
     task.wait_for_log("restored generation 2")
     assert epochs(workdir) == [1, 1]
+
+
+def test_a_replacement_in_the_same_directory_waits_for_a_leader_that_is_stopping(tfsup, workdir):
+    old = start(tfsup, "job", "--grace", "10m")
+    old.signal(signal.SIGTERM)
+    wait_until(lambda: list(workdir.glob("store/epochs/*.stopping")))
+    new = start(tfsup, "job", "--grace", "10m", wait=False)
+    new.wait_for_log("is stopping; waiting")
+    assert new.stdout == ""
+
+    (workdir / "job.go").touch()
+    assert new.wait() == 0
+    assert new.stdout == "up from job\n"
+
+
+def test_a_replacement_that_crashes_before_its_first_save_restarts_from_the_late_commit(tfsup, gang, workdir):
+    old = start(tfsup, "old")
+    show = {"AT_START": 'echo started >>ckpt/train.log; echo "finds $(cat ckpt/step)."'}
+    job = gang("--checkpoint-dir", "ckpt", *STORE, "--max-restarts", "1", workers=2, env=show).start_all()
+    (workdir / "old.go").touch()
+    assert old.wait() == 0
+    job.tell("worker-0", "exit 1")
+    job.wait_for_attempt(1)
+    assert "finds old." in job["worker-0"].stdout
+
+
+def test_a_leader_that_was_replaced_leaves_the_output_of_its_replacement_alone(tfsup, workdir):
+    tasks = {name: start(tfsup, name, "--output-dir", name, "--output-url", "results") for name in ("old", "new")}
+    for name, code in ("new", 0), ("old", 123):
+        (workdir / f"{name}.go").touch()
+        assert tasks[name].wait() == code
+    assert (workdir / "results/step").read_text() == "new\n"
+    assert (workdir / "results/replaced/step").read_text() == "old\n"
+
+
+def test_a_push_of_the_directory_that_a_leader_runs_in_does_not_replace_it(tfsup, workdir):
+    push = f"{BINARY} checkpoint push d store"
+    script = f"echo 1 >d/step; {push}; echo 2 >d/step; {push}; echo 3 >d/step"
+    for _ in range(2):
+        assert tfsup.run("--checkpoint-dir", "d", *STORE[:2], "--sync-interval=off", "sh", "-c", script).returncode == 0
+    assert stored(tfsup) == "3\n"
+    assert epochs(workdir) == [1, 1, 2]
