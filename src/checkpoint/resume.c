@@ -339,8 +339,14 @@ int checkpoint_follow(struct checkpoint *checkpoint, struct generation *fetched,
     *fetched = (struct generation){0};
     if (checkpoint->shares_with_leader)
         return 0;
+    /* Entering takes the lock, or warns that there is none. So after the first look it is only for something new. */
+    if (checkpoint->follows && history_highest(lineage->store, &highest, err) < 0)
+        return -1;
+    if (checkpoint->follows && highest <= lineage->reached)
+        return 0;
     if (enter(checkpoint, &workspace, err) < 0)
         return -1;
+    checkpoint->follows = true;
 
     /* A leader holds its lock while its trainer runs, and its name is in the local state before each commit. */
     local_state_load(&workspace, &lineage->state);

@@ -180,6 +180,16 @@ TEST(a_disk_that_keeps_no_times_does_not_fill_up)
     assert_int_equal(count("e/.tfsup/aside"), 0);
 }
 
+TEST(with_nothing_new_the_directory_is_not_entered)
+{
+    struct checkpoint *e = task("e");
+    commit_step(task("a"), "a/step", "1");
+    follow(e);
+    wipe("e");
+    assert_int_equal(follow(e), 0);
+    assert_int_equal(count("e"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -191,6 +201,7 @@ int main(void)
         RIG_TEST(a_disk_that_an_earlier_job_has_used_follows_from_the_first_generation),
         RIG_TEST(a_fetch_that_is_repeated_moves_nothing_aside),
         RIG_TEST(a_disk_that_keeps_no_times_does_not_fill_up),
+        RIG_TEST(with_nothing_new_the_directory_is_not_entered),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
