@@ -92,6 +92,7 @@ TEST(the_readers_own_files_are_never_lost)
     put("e/scores", "mine");
     put("e/run.log", "mine");
     auto_close int log = open("e/run.log", O_WRONLY | O_APPEND);
+    OK(log);
 
     unlink("a/dropped");
     commit_step(a, "a/changed", "2");
