@@ -6,6 +6,7 @@
 #include "tfsup/gpu_report.h"
 
 extern struct probe_report report;
+extern int report_fd;
 
 void begin_step(enum probe_step step);
 /* Reports the current step as failed, and exits. */
