@@ -159,7 +159,7 @@ TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while)
     auto_close int held = open("a/history", O_WRONLY | O_APPEND);
     assert_int_equal(write(held, "\x80\2K", 3), 3);
     put("a/step", "2");
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 2; i++)
         assert_int_equal(commit_live(a), 0);
     assert_int_equal(write(held, "\2.", 2), 2);
     assert_int_equal(commit_live(a), 2);
@@ -175,6 +175,27 @@ TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while)
     assert_int_equal(write(held, "\x80\2K\3.", 5), 5);
     put("a/step", "4");
     assert_int_equal(commit_live(a), 0);
+}
+
+TEST(an_open_file_that_looks_torn_blocks_commits_only_if_it_was_begun_again)
+{
+    struct checkpoint *a = task_with("a", (struct checkpoint_config){.quiet_ms = 30, .log_interval_ms = 1});
+    put("a/history", "\x80\2K\1.");
+    assert_int_equal(commit_live(a), 1);
+    auto_close int held = open("a/history", O_WRONLY | O_APPEND);
+    assert_int_equal(write(held, "\x80\2K", 3), 3);
+    put("a/step", "2");
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(commit_live(a), 0);
+    assert_int_equal(commit_live(a), 2);
+    fetch();
+    assert_string_equal(content("fresh/history"), "\x80\2K\1.");
+    assert_string_equal(content("fresh/step"), "2");
+
+    OK(ftruncate(held, 3));
+    put("a/step", "3");
+    for (int i = 0; i < 6; i++)
+        assert_int_equal(commit_live(a), 0);
 }
 
 TEST(the_last_model_file_stays_whatever_it_is_called)
@@ -557,6 +578,7 @@ int main(void)
         RIG_TEST(an_unchanged_file_of_format_1_is_looked_at_once),
         RIG_TEST(an_unchanged_file_is_not_read_again),
         RIG_TEST(a_whole_file_that_is_kept_open_holds_commits_back_only_for_a_while),
+        RIG_TEST(an_open_file_that_looks_torn_blocks_commits_only_if_it_was_begun_again),
         RIG_TEST(the_last_model_file_stays_whatever_it_is_called),
         RIG_TEST(a_torn_file_goes_aside_when_the_store_is_empty),
         RIG_TEST(a_torn_model_does_not_hide_the_starting_point),

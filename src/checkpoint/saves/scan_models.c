@@ -204,6 +204,13 @@ static enum wholeness wholeness_of(const struct snapshot *snapshot, const struct
     return format_check(&bytes, entry->file.path, stored && stored->structure == STRUCTURE_KNOWN);
 }
 
+/* A save that is written in place is torn and, as it starts from nothing, shorter than the one before. */
+static bool is_kept_up(const struct snapshot *snapshot, const struct snapshot_entry *entry, int fd)
+{
+    const struct manifest_file *stored = manifest_find(snapshot->rules->base, entry->file.path);
+    return (stored && entry->file.size >= stored->size) || (fd >= 0 && wholeness_of(snapshot, entry, fd) != WHOLE_NO);
+}
+
 static int check_model(struct snapshot *snapshot, struct name_index *index, struct snapshot_entry *entry,
                        int64_t *quiet_ms, struct err *err)
 {
@@ -227,8 +234,8 @@ static int check_model(struct snapshot *snapshot, struct name_index *index, stru
     if (!rules->refused_long && !strlist_sorted_has(rules->restless, series))
         return snapshot_torn(err, entry->file.path, why);
     strlist_add(&snapshot->restless, series);
-    /* Whole and never at rest, like a history of pickles or a mapped array: only its name could make it a save. */
-    if (fd >= 0 && name_kind(entry->file.path) != FILE_MODEL && wholeness_of(snapshot, entry, fd) != WHOLE_NO) {
+    /* Like a history of pickles, a mapped array or an HDF5 log: only its name could make it a save. */
+    if (name_kind(entry->file.path) != FILE_MODEL && is_kept_up(snapshot, entry, fd)) {
         entry->kind = name_kind(entry->file.path);
         return 0;
     }
