@@ -84,8 +84,8 @@ void checkpoint_set_epoch(struct checkpoint *checkpoint, uint64_t epoch);
 /* Tells that epoch's successor that a last commit is to come, or no longer is. It touches no directory. */
 int checkpoint_set_stopping(struct checkpoint *checkpoint, bool stopping, struct err *err);
 
-/* Before checkpoint_commit. A trainer that died of a signal may have left half a save, and one that exited has not. */
-void checkpoint_set_trainer_killed(struct checkpoint *checkpoint, bool killed);
+/* Before checkpoint_commit. A trainer that died may have left half a save, and one that chose to exit has not. */
+void checkpoint_set_trainer_died(struct checkpoint *checkpoint, bool died);
 
 /*
  * Commits the directory once its trainer has ended. `made` has number 0 if the directory is empty, gone or unchanged.

@@ -149,9 +149,9 @@ static int commit(struct checkpoint *checkpoint, enum commit_mode mode, struct g
                : 0;
 }
 
-void checkpoint_set_trainer_killed(struct checkpoint *checkpoint, bool killed)
+void checkpoint_set_trainer_died(struct checkpoint *checkpoint, bool died)
 {
-    checkpoint->committer.trainer_killed = killed;
+    checkpoint->committer.trainer_died = died;
 }
 
 uint64_t checkpoint_epoch(const struct checkpoint *checkpoint)

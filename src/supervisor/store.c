@@ -17,6 +17,12 @@ static bool is_last_commit(const struct supervisor *sup)
     return sup->store.request.kind == STORE_RESULTS && sup->options->checkpoint_url && sup->life.leader;
 }
 
+/* Python exits 1 on an uncaught exception, and torchrun whatever became of a rank. */
+static bool is_death(int code)
+{
+    return code == 1 || code > EXIT_SIGNAL_BASE;
+}
+
 static void try_request(struct supervisor *sup)
 {
     struct store_end *store = &sup->store;
@@ -28,7 +34,7 @@ static void try_request(struct supervisor *sup)
         .kind = STORE_ORDER_ASK,
         .ask = {.request = store->request,
                 .leader = sup->life.leader,
-                .trainer_killed = sup->life.shutdown.code > EXIT_SIGNAL_BASE,
+                .trainer_died = is_death(sup->life.shutdown.code),
                 .task = sup->peers.name,
                 .epoch = store->epoch},
     };

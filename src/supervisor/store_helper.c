@@ -24,7 +24,7 @@ struct store_helper {
 
     enum store_duty duty;
     uint64_t epoch;
-    bool trainer_killed;
+    bool trainer_died;
 
     struct progress progress;
     int64_t busy_at_ms, duty_at_ms, alive_at_ms;
@@ -38,7 +38,7 @@ void store_order_send(struct channel *channel, const struct store_order *order)
     if (order->kind == STORE_ORDER_ASK) {
         const struct store_request *request = &order->ask.request;
         wire_put_u8(&body, order->ask.leader);
-        wire_put_u8(&body, order->ask.trainer_killed);
+        wire_put_u8(&body, order->ask.trainer_died);
         wire_put_u64(&body, order->ask.epoch);
         wire_put_text(&body, order->ask.task.text);
         wire_put_u8(&body, (uint8_t)request->kind);
@@ -59,7 +59,7 @@ struct store_order store_order_decode(struct message *message)
     if (order.kind == STORE_ORDER_ASK) {
         struct store_request *request = &order.ask.request;
         order.ask.leader = wire_u8(in);
-        order.ask.trainer_killed = wire_u8(in);
+        order.ask.trainer_died = wire_u8(in);
         order.ask.epoch = wire_u64(in);
         text_copy(order.ask.task.text, sizeof order.ask.task.text, wire_text(in));
         request->kind = wire_u8(in);
@@ -163,7 +163,7 @@ static int open_checkpoint(struct store_helper *helper, struct err *err)
     if (!helper->checkpoint)
         return -1;
     checkpoint_set_epoch(helper->checkpoint, helper->epoch);
-    checkpoint_set_trainer_killed(helper->checkpoint, helper->trainer_killed);
+    checkpoint_set_trainer_died(helper->checkpoint, helper->trainer_died);
     return 0;
 }
 
@@ -260,7 +260,7 @@ static void obey(struct store_helper *helper, const struct store_order *order)
         break;
     case STORE_ORDER_ASK:
         helper->epoch = order->ask.epoch;
-        helper->trainer_killed = order->ask.trainer_killed;
+        helper->trainer_died = order->ask.trainer_died;
         if (order->ask.request.kind == STORE_RESULTS) {
             store_results(helper, order->ask.leader, order->ask.task.text, &result);
         } else {

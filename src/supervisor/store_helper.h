@@ -21,7 +21,7 @@ struct store_order {
     union {
         struct {
             struct store_request request;
-            bool leader, trainer_killed;
+            bool leader, trainer_died;
             struct phrase task;
             uint64_t epoch; /* 0: this task has claimed none since it became the leader */
         } ask;

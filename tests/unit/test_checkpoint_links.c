@@ -27,7 +27,7 @@ static const char *target_of(const char *path)
 
 static uint64_t commit_killed(struct checkpoint *checkpoint)
 {
-    checkpoint_set_trainer_killed(checkpoint, true);
+    checkpoint_set_trainer_died(checkpoint, true);
     return commit(checkpoint);
 }
 

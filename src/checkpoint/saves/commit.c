@@ -63,7 +63,7 @@ static int take_draft(struct commit *commit, struct err *err)
         .progress = commit->workspace->progress,
         .now_ns = workspace_now_ns(commit->workspace),
         .needs_model = committer->config->url && committer->config->restore_from && !commit->lineage->state.head,
-        .interrupted = commit->mode == COMMIT_LAST ? committer->trainer_killed : commit->mode != COMMIT_BY_HAND,
+        .interrupted = commit->mode == COMMIT_LAST ? committer->trainer_died : commit->mode != COMMIT_BY_HAND,
         .live = commit->mode == COMMIT_LIVE,
         .quiet_ms = committer->config->quiet_ms,
         .can_wait = can_wait,

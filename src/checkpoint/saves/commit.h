@@ -27,7 +27,7 @@ struct committer {
     struct strlist warned;
     struct strlist restless; /* see snapshot_rules */
     unsigned failures;       /* a writer's name is the run and this count */
-    bool trainer_killed;
+    bool trainer_died;
     bool beside_leader; /* we push a directory in which a leader runs */
     unsigned refusals;  /* live commits in a row that met no settled state */
     int64_t committed_ms, held_since_ms, refused_since_ms;

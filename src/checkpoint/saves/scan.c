@@ -88,6 +88,8 @@ int scan_directory(struct snapshot *snapshot, int root, const struct snapshot_ru
     scan_await_links(snapshot);
     if (rules->interrupted)
         scan_folders(snapshot, quiet_ms);
+    if (scan_pointers(snapshot, err) < 0)
+        return -1;
     remove_left_out(snapshot);
     if (snapshot->left_out.count && rules->needs_model && !has_model(snapshot))
         return snapshot_torn(err, snapshot->left_out.items[0], "is incomplete");

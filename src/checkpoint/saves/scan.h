@@ -17,3 +17,5 @@ void scan_await_links(struct snapshot *snapshot);
 int scan_models(struct snapshot *snapshot, int64_t *quiet_ms, struct err *err);
 /* Marks as left out each newest directory of one save that has only some of its predecessor's files. */
 void scan_folders(struct snapshot *snapshot, int64_t quiet_ms);
+/* A file that names a directory which is left out goes with it. ERR_CHANGED if that file is stored. */
+int scan_pointers(struct snapshot *snapshot, struct err *err);
