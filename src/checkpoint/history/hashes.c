@@ -47,9 +47,11 @@ int hashes_learn(struct store *store, struct manifest *manifest,
 {
     auto_free struct manifest_file **files = NULL;
     size_t count = 0;
-    for (struct manifest_file *file = manifest->files; file < manifest->files + manifest->count; file++)
+    for (size_t i = 0; i < manifest->count; i++) {
+        struct manifest_file *file = &manifest->files[i];
         if (!file->hashes && *file->key && (!wanted || wanted(context, file)))
             *ARRAY_ADD(files, count) = file;
+    }
     if (!count)
         return 0;
     log_info("generation %" PRIu64 " has format 1, so %zu of its files are read from the store to hash them",
@@ -79,7 +81,8 @@ void hashes_adopt(struct manifest *manifest, const struct manifest *known)
 {
     if (!generation_equal(&manifest->generation, &known->generation))
         return;
-    for (struct manifest_file *file = manifest->files; file < manifest->files + manifest->count; file++) {
+    for (size_t i = 0; i < manifest->count; i++) {
+        struct manifest_file *file = &manifest->files[i];
         const struct manifest_file *other = file->hashes ? NULL : manifest_find(known, file->path);
         if (other && other->size == file->size)
             file->hashes = blocks_copy(other->hashes, file->size);

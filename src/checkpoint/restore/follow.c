@@ -120,8 +120,8 @@ static int bring_the_rest(const struct stage *stage, struct swap *swap, const st
         if (path && (is_stored ? swap_replace : swap_move_in)(swap, stage->fd, stage_name(i).text, path, err) < 0)
             return -1;
     }
-    for (const struct link *link = manifest->links.items; link && link < manifest->links.items + manifest->links.count;
-         link++) {
+    for (size_t i = 0; i < manifest->links.count; i++) {
+        const struct link *link = &manifest->links.items[i];
         bool is_stored = has_link(workspace, links_find(&before->links, link->path));
         if (has_link(workspace, link))
             continue;
@@ -154,7 +154,8 @@ int follow_generation(struct lineage *lineage, const struct workspace *workspace
     const struct manifest *before = &lineage->base;
 
     tree_open_for_writing(workspace->dir, &written);
-    for (struct manifest_file *file = manifest->files; file < manifest->files + manifest->count; file++) {
+    for (size_t i = 0; i < manifest->count; i++) {
+        struct manifest_file *file = &manifest->files[i];
         const struct manifest_file *earlier = manifest_find(before, file->path);
         bool is_here = earlier && strcmp(earlier->key, file->key) == 0 && is_untouched(workspace, earlier);
         bool is_own_log = name_kind(file->path) == FILE_LOG && strlist_sorted_has(&written, file->path);

@@ -33,17 +33,22 @@ void draft_add_links(const struct snapshot *snapshot, struct manifest *draft)
     for (size_t i = 0; i < snapshot->empty.count; i++)
         if (!layout_feigns_save(draft, &series, snapshot->empty.items[i]))
             strlist_add(&draft->directories, snapshot->empty.items[i]);
-    for (const struct link *link = snapshot->links.items; link < snapshot->links.items + snapshot->links.count; link++)
+    for (size_t i = 0; i < snapshot->links.count; i++) {
+        const struct link *link = &snapshot->links.items[i];
         if (!rules->interrupted || links_have(&rules->base->links, link) ||
             !layout_feigns_save(draft, &series, link->path))
             links_add(&draft->links, link);
+    }
 
     auto_manifest struct manifest late = {0};
-    for (const struct snapshot_entry *entry = snapshot->entries; entry < snapshot->entries + snapshot->count; entry++)
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const struct snapshot_entry *entry = &snapshot->entries[i];
         if (entry->unsettled && entry->kind != FILE_LOG && !strlist_sorted_has(&snapshot->written, entry->file.path))
             manifest_add(&late, &entry->file);
+    }
     struct links ready = {0};
-    for (const struct link *link = draft->links.items; link < draft->links.items + draft->links.count; link++) {
+    for (size_t i = 0; i < draft->links.count; i++) {
+        const struct link *link = &draft->links.items[i];
         auto_free char *end = layout_resolve(draft, link);
         if (end && (links_have(&rules->base->links, link) || !comes_early(snapshot, &late, link, end)))
             links_add(&ready, link);
