@@ -94,7 +94,7 @@ def test_restore_from_alone_takes_no_other_generation_than_the_one_named(tfsup, 
     damage_the_newest(workdir)
     task = tfsup.run("--checkpoint-dir", "ckpt", "--restore-from", f"{workdir}/store#2", *SHOW)
     assert (task.returncode, task.stdout) == (123, "")
-    assert "the generation that --restore-from names is damaged" in task.stderr
+    assert "generation 2, which --restore-from names, is damaged" in task.stderr
 
 
 @pytest.mark.parametrize("stopped", [False, True], ids=["released", "stopped"])
