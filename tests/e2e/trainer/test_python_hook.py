@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.process import ROOT, free_port
+from harness.process import BUILD, ROOT, free_port
 
 PYTHON = "/usr/bin/python3"
 SHOW = """
@@ -96,9 +96,10 @@ def test_a_trainer_under_another_user_gets_it(run, workdir, words):
 
 
 def read_only(*folders):
-    """The working directory, which may lie in one of them, stays as it is."""
+    """The working directory and the build, where sanitizers report, stay as they are if they lie in one of them."""
     mounts = "".join(f"mount --rbind {each} {each} && mount -o remount,bind,ro {each} && " for each in folders)
-    return ("unshare", "--mount", "sh", "-c", f'mount --bind "$PWD" "$PWD" && {mounts} cd "$PWD" && exec "$@"', "sh")
+    spared = 'mount --bind "$PWD" "$PWD" && mount --bind "$0" "$0"'
+    return ("unshare", "--mount", "sh", "-c", f'{spared} && {mounts} cd "$PWD" && exec "$@"', BUILD)
 
 
 def test_on_a_read_only_root_it_lies_in_memory(run):
