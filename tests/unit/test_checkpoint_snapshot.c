@@ -280,6 +280,25 @@ TEST(half_of_a_second_export_voids_the_commit)
     assert_int_equal(commit(a), 2);
 }
 
+TEST(variables_wait_for_a_graph_that_has_not_rested)
+{
+    struct checkpoint *a = task_with("a", (struct checkpoint_config){.quiet_ms = 100});
+    put_bundle("a/export/variables/variables", "one");
+    put("a/export/saved_model.pbtxt", "graph");
+    pid_t toucher = fork();
+    if (toucher == 0) {
+        for (int i = 0; i < 120 && utimensat(AT_FDCWD, "a/export/saved_model.pbtxt", NULL, 0) == 0; i++)
+            clock_sleep_ms(5);
+        _exit(0);
+    }
+    commit_live(a);
+    assert_int_equal(waitpid(toucher, NULL, 0), toucher);
+    /* A generation without the graph would have made this one the second. */
+    commit_live(a);
+    assert_int_equal(restart("b"), 1);
+    assert_string_equal(content("b/export/saved_model.pbtxt"), "graph");
+}
+
 TEST(absolute_paths_are_stored_as_relative_ones)
 {
     put_bundle("a/sub/model-5", "x");
@@ -584,6 +603,7 @@ int main(void)
         RIG_TEST(a_torn_model_does_not_hide_the_starting_point),
         RIG_TEST(one_new_file_holds_back_no_other_for_long),
         RIG_TEST(half_of_a_second_export_voids_the_commit),
+        RIG_TEST(variables_wait_for_a_graph_that_has_not_rested),
         RIG_TEST(absolute_paths_are_stored_as_relative_ones),
         RIG_TEST(what_cannot_be_stored_is_named_and_what_is_excluded_is_not),
         RIG_TEST(an_open_file_keeps_its_earlier_version),

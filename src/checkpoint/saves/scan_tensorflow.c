@@ -145,6 +145,9 @@ static int add_export(struct snapshot *snapshot, const struct folder *folder, co
     auto_free char *graph =
         mem_format("%.*ssaved_model.pb", (int)(strlen(folder->path) - strlen(EXPORT_DIR)), folder->path);
     const struct manifest_file *stored = manifest_find(rules->base, graph);
+    /* So fresh a graph may have come after its folder was listed, and then the snapshot lacks it. */
+    if (!index->key && rules->live && rules->now_ns - stamp_of(&info).ctime_ns < rules->quiet_ms * 1000000)
+        return snapshot_torn(err, graph, "is still being written");
     int64_t graph_us = stamp_of(&info).mtime_ns / 1000;
     /* A copy can have its times in any order, so an older graph alone proves nothing. */
     bool young = rules->live && rules->now_ns - index->stamp.mtime_ns < rules->quiet_ms * 1000000;
