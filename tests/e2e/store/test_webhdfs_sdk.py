@@ -29,7 +29,9 @@ def java(tmp_path_factory):
     options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Djdk.net.hosts.file={hosts}", "-cp", jars]
     command = ["java", *options, "py4j.GatewayServer", "--die-on-broken-pipe", "0"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        parameters = GatewayParameters(port=int(process.stdout.readline()), auto_convert=True)
+        port = int(process.stdout.readline())
+        # Its finalizers would call the dead JVM from whichever later test collects the garbage.
+        parameters = GatewayParameters(port=port, auto_convert=True, enable_memory_management=False)
         gateway = JavaGateway(gateway_parameters=parameters)
         yield gateway
         gateway.close()
