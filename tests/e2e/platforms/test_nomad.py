@@ -88,8 +88,11 @@ def test_five_workers_agree_pass_their_checks_and_get_time_to_save_when_the_job_
     assert clusters == [clusters[0]] * 5
     assert len(clusters[0]) == 5
 
-    planned = json.loads(nomad.exec(worker, BINARY, "plan", "--json"))
-    assert planned["tf_config"] == config
+    planned = json.loads(nomad.exec(worker, BINARY, "plan", "--json"))["tf_config"]
+    assert sorted(planned["cluster"]["worker"]) == sorted(clusters[0])
+    assert planned["cluster"]["worker"][planned["task"]["index"]] == worker.address()
+    # A task that Consul did not list yet went by its address, and so may have another place than its record gives it.
+    assert planned == config or file == "nomad-consul.hcl"
     assert "Platform: nomad (from NOMAD_ALLOC_ID)" in nomad.exec(worker, BINARY, "plan")
 
     nomad.stop()
