@@ -28,7 +28,7 @@ def stored(tfsup):
 
 
 def epochs(workdir):
-    return [json.loads(path.read_text())["epoch"] for path in sorted(workdir.glob("store/commits/*.json"))]
+    return [json.loads(path.read_text())["epoch"] for path in sorted(workdir.glob("store/commits/[0-9]*.json"))]
 
 
 def test_a_leader_that_thaws_after_its_replacement_has_finished_commits_nothing(tfsup, workdir):

@@ -194,7 +194,7 @@ def start_rewriting(tfsup, workdir, name, how):
     """Returns once step 1 is stored and step 2 may begin: the task, and the files of step 1."""
     options = (*STORE, "--sync-interval", "100ms", "--stop-timeout", "2s", "--grace", "120s")
     task = tfsup.start(*options, "--", TORCH, WRITERS, "train", f"ckpt/{name}", how)
-    wait_until(lambda: any(name in path.read_text() for path in workdir.glob("store/commits/*.json")), SLOW)
+    wait_until(lambda: any(name in path.read_text() for path in workdir.glob("store/commits/[0-9]*.json")), SLOW)
     first = read_tree(workdir / "ckpt")
     (workdir / "go").touch()
     return task, first

@@ -46,7 +46,7 @@ def test_lightning_ends_with_the_weights_of_an_unbroken_run(tfsup, workdir):
 
     def is_stored():
         assert [task.returncode for task in tasks] == [None, None]
-        newest = max(workdir.glob("store/commits/*.json"), default=None)
+        newest = max(workdir.glob("store/commits/[0-9]*.json"), default=None)
         link = {"path": "last.ckpt", "target": "epoch=1-step=8.ckpt"}
         return newest and json.loads(newest.read_text()).get("links") == [link]
 

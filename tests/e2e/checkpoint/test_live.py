@@ -131,7 +131,7 @@ HALF_SAVE = "mkdir ckpt/checkpoint-100; echo m >ckpt/checkpoint-100/model.msgpac
 
 
 def stored_paths(workdir):
-    return [file["path"] for file in json.loads(max(workdir.glob("store/commits/*.json")).read_text())["files"]]
+    return [file["path"] for file in json.loads(max(workdir.glob("store/commits/[0-9]*.json")).read_text())["files"]]
 
 
 @pytest.mark.parametrize(("end", "kept"), [("kill -KILL $$", False), ("exit 0", True), ("exit 42", True)])

@@ -20,7 +20,7 @@ TORCH = {"torch": 3}
 def versions(store):
     """For each folder of the checkpoint directory, the generations in which it changed."""
     found = defaultdict(dict)
-    for path in sorted(store.glob("commits/*.json")):
+    for path in sorted(store.glob("commits/[0-9]*.json")):
         manifest, keys = json.loads(path.read_text()), defaultdict(list)
         for file in manifest["files"]:
             keys[file["path"].split("/")[0]].append(file["key"])
@@ -55,7 +55,7 @@ def train(tfsup, workdir, python, wanted, logs):
 def test_every_generation_loads_with_the_values_of_one_step(tfsup, programs, workdir, python, wanted, logs):
     train(tfsup, workdir, python, wanted, logs)
     changes = versions(workdir / "store")
-    generations = sorted(int(path.stem) for path in workdir.glob("store/commits/*.json"))
+    generations = sorted(int(path.stem) for path in workdir.glob("store/commits/[0-9]*.json"))
     for number in generations:
         assert tfsup.run("checkpoint", "pull", f"store#{number}", number).returncode == 0
 

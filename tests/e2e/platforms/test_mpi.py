@@ -80,7 +80,7 @@ def test_job_file_trains_with_tensorflow(start_job, workdir):
     job = start_job("env", *env, PYTHON, EXAMPLES / "custom_loop.py", "%checkpoint_path%", "--steps", 100)
     assert job.wait(400) == 0
     assert re.findall(r"finished: weights (\w+)", job.stdout) == [final_weights(job.stdout)] * 2
-    assert "ckpt-100.index" in max(workdir.glob("checkpoints/run-1/commits/*.json")).read_text()
+    assert "ckpt-100.index" in max(workdir.glob("checkpoints/run-1/commits/[0-9]*.json")).read_text()
 
 
 @pytest.mark.scheduler

@@ -134,7 +134,7 @@ def test_keras_fit_resumes_after_a_preemption(programs, hosts, workdir, ec2, fak
 
     nodes = start([1, 2], pause=0.2)
     nodes[0].wait_for_log("saved step 50", deadline)
-    wait_until(lambda: any(workdir.glob(f"jobs/{TASK_ID}/commits/*.json")), what="a commit")
+    wait_until(lambda: any(workdir.glob(f"jobs/{TASK_ID}/commits/[0-9]*.json")), what="a commit")
     nodes[1].kill()
     assert nodes[0].wait() != 0
     saved = last_saved_step(nodes[0].stdout)

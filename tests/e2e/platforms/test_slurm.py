@@ -29,7 +29,7 @@ LONE_STEP = STEP | {
 
 
 def commits(workdir, job):
-    return sorted(workdir.glob(f"checkpoints/{job.id}/commits/*.json"))
+    return sorted(workdir.glob(f"checkpoints/{job.id}/commits/[0-9]*.json"))
 
 
 def saved_runs(tfsup, workdir, job):
