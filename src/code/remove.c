@@ -12,16 +12,11 @@
 /* Some file systems count in whole seconds, or in twos. */
 enum { LONGEST_TICK_MS = 2500 };
 
-static uint64_t changed_ns(const struct stat *file)
-{
-    return (uint64_t)file->st_ctim.tv_sec * 1000000000 + (uint64_t)file->st_ctim.tv_nsec;
-}
-
 /* The file system's own clock, which may be a server's. */
 static uint64_t touch(const char *dir)
 {
     struct stat now;
-    return utimensat(AT_FDCWD, dir, NULL, 0) == 0 && stat(dir, &now) == 0 ? changed_ns(&now) : 0;
+    return utimensat(AT_FDCWD, dir, NULL, 0) == 0 && stat(dir, &now) == 0 ? (uint64_t)clock_ns_of(now.st_ctim) : 0;
 }
 
 uint64_t code_stamp(const char *dir)
@@ -46,7 +41,7 @@ char *code_find_written(const char *dir, uint64_t stamp)
     for (FTSENT *entry; !found && (entry = fts_read(walk));) {
         if (entry->fts_info == FTS_D && strcmp(entry->fts_name, "__pycache__") == 0)
             fts_set(walk, entry, FTS_SKIP);
-        else if (entry->fts_info == FTS_F && changed_ns(entry->fts_statp) > stamp)
+        else if (entry->fts_info == FTS_F && (uint64_t)clock_ns_of(entry->fts_statp->st_ctim) > stamp)
             found = mem_strdup(entry->fts_path);
     }
     fts_close(walk);

@@ -79,7 +79,7 @@ static int close_part(void *context, size_t index, int fd, bool whole, struct er
     sound = sound && fstat(fd, &info) == 0;
     if (close(fd) < 0 || !sound)
         return folder_fail(&pass->plan.folder, "write", object->key, err);
-    arrivals_add_file(pass->arrivals, missing, modified_ns(&info));
+    arrivals_add_file(pass->arrivals, missing, (uint64_t)clock_ns_of(info.st_mtim));
     return 0;
 }
 

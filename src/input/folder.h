@@ -37,8 +37,3 @@ int folder_remove(struct folder *folder, const char *key);
 /* Makes errno an ERR_OTHER like "remove DIR/KEY", with a hint where there is one. */
 int folder_fail(const struct folder *folder, const char *verb, const char *key, struct err *err);
 int folder_refuse_to_replace(const struct folder *folder, const char *key, struct err *err);
-
-static inline uint64_t modified_ns(const struct stat *info)
-{
-    return (uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec;
-}

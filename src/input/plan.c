@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/statvfs.h>
 
+#include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
 void input_plan_done(struct plan *plan)
@@ -27,7 +28,7 @@ static int look(struct plan *plan, const char *key, struct stat *info)
 static bool is_untouched(const struct record *record, const struct stat *info)
 {
     return S_ISREG(info->st_mode) && (uint64_t)info->st_size == record->object.size &&
-           modified_ns(info) == record->local_ns;
+           (uint64_t)clock_ns_of(info->st_mtim) == record->local_ns;
 }
 
 static int remove_unwanted(struct plan *plan, struct err *err)

@@ -88,7 +88,7 @@ void ledger_read(struct listing *listing, const struct output_config *config, bo
     if (between_runs || lstat(mark, &failure) < 0)
         return;
     for (struct output_file *file = listing->files; file < listing->files + listing->count; file++)
-        if (file->origin == ORIGIN_NEW && file->ctime_ns < nanoseconds(failure.st_ctim))
+        if (file->origin == ORIGIN_NEW && file->ctime_ns < clock_ns_of(failure.st_ctim))
             file->origin = ORIGIN_INTERRUPTED;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/text.h"
 #include "tfsup/checkpoint_files.h"
@@ -59,11 +60,6 @@ static bool has_fit_name(const struct branch *branch, const char *path)
     return !problem;
 }
 
-int64_t nanoseconds(struct timespec time)
-{
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
-}
-
 static void on_file(void *context, const char *path, const struct stat *info)
 {
     const struct branch *branch = context;
@@ -72,8 +68,8 @@ static void on_file(void *context, const char *path, const struct stat *info)
         *ARRAY_ADD(branch->listing->files, branch->listing->count) =
             (struct output_file){.path = take_pointer(&full),
                                  .size = (uint64_t)info->st_size,
-                                 .mtime_ns = nanoseconds(info->st_mtim),
-                                 .ctime_ns = nanoseconds(info->st_ctim)};
+                                 .mtime_ns = clock_ns_of(info->st_mtim),
+                                 .ctime_ns = clock_ns_of(info->st_ctim)};
 }
 
 static void on_temporary(void *context, const char *path)

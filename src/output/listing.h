@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stddef.h>
-#include <time.h>
 
 #include "tfsup/base/strlist.h"
 #include "tfsup/output.h"
@@ -53,5 +52,4 @@ int listing_open(const struct listing *listing, const char *path);
 /* What a model file's content says. For any other file, `otherwise`. */
 bool listing_is_whole(const struct listing *listing, const struct output_file *file, bool otherwise);
 
-int64_t nanoseconds(struct timespec time);
 bool path_is_events(const char *path);

@@ -18,6 +18,12 @@ static inline int64_t clock_ms_of(struct timespec time)
     return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
 }
 
+/* A time after the year 2262 wraps round, and so still tells one version of a file from another. */
+static inline int64_t clock_ns_of(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
 /* The timeout to give poll() for a deadline on the monotonic clock. */
 int clock_timeout(int64_t deadline_ms);
 
