@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "tfsup/base/err.h"
@@ -14,11 +15,18 @@
 /* A task's helpers share one, so that it outlasts each of them and any outage. Once it has a mark it never changes. */
 struct store_secret {
     char text[STORE_SECRET_DIGITS + 1];
+    bool made;             /* by this task, in a store that had none */
+    size_t found_length;   /* then, how much of a directory store's path was there before */
     _Atomic uint64_t mark; /* names the store, and is no secret; 0 while there is no text */
 };
 
 /* Fills in `secret` from that store. If the store has none it stays as it is, unless this task `may_make` one. */
 int checkpoint_fetch_secret(const char *url, bool may_make, struct store_secret *secret, struct err *err);
+/*
+ * Undoes that for a directory store in which no leader has begun, since it may lie under the bare mount point of a
+ * volume that is missing. True if it did.
+ */
+bool checkpoint_take_back_store(const char *url, struct store_secret *secret);
 
 /*
  * Fails if the directory remembers a generation of a directory store at this very path, and that store is not there.

@@ -1,8 +1,11 @@
 #include "identity.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "copies.h"
+#include "history/epoch.h"
 #include "history/view.h"
 #include "restore/stale.h"
 #include "saves/inspect.h"
@@ -93,12 +96,53 @@ int checkpoint_check_mounted(const char *dir, const char *url, struct err *err)
     return missing ? -1 : 0;
 }
 
+static bool go_up(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (slash)
+        *slash = '\0';
+    return slash;
+}
+
 int checkpoint_fetch_secret(const char *url, bool may_make, struct store_secret *secret, struct err *err)
 {
+    if (may_make && !secret->mark && store_url_directory(url)) {
+        auto_free char *path = mem_strdup(store_url_directory(url));
+        while (access(path, F_OK) < 0 && go_up(path))
+            continue;
+        secret->found_length = strlen(path);
+    }
     struct checkpoint *checkpoint = checkpoint_open(&(struct checkpoint_config){.url = url, .secret = secret}, err);
     int result = !checkpoint ? -1 : (may_make ? secret_make : secret_read)(checkpoint->lineage.store, secret, err);
     checkpoint_close(checkpoint);
     return result;
+}
+
+static int refuse_any(void *context, const struct store_entry *entry, struct err *err)
+{
+    (void)context;
+    return err_set(err, "the store has %s", entry->key);
+}
+
+bool checkpoint_take_back_store(const char *url, struct store_secret *secret)
+{
+    auto_strlist struct strlist keys = {0};
+    uint64_t highest;
+    struct err stays;
+    if (!secret->made || !store_url_directory(url))
+        return false;
+    struct checkpoint *checkpoint = checkpoint_open(&(struct checkpoint_config){.url = url, .secret = secret}, &stays);
+    struct store *store = checkpoint ? checkpoint->lineage.store : NULL;
+    strlist_add(&keys, SECRET_KEY);
+    bool taken = store && history_highest(store, &highest, &stays) == 0 && !highest &&
+                 store_list(store, EPOCHS_PREFIX, refuse_any, NULL, &stays) == 0 &&
+                 store_delete(store, &keys, &stays) == 0;
+    checkpoint_close(checkpoint);
+
+    auto_free char *path = mem_strdup(store_url_directory(url));
+    while (taken && strlen(path) > secret->found_length && rmdir(path) == 0)
+        go_up(path);
+    return taken;
 }
 
 int identity_has_progress(struct checkpoint *checkpoint, bool *has, struct err *err)

@@ -277,6 +277,14 @@ void peers_done(struct peers_end *peers)
     mem_free_at(&peers->token);
 }
 
+bool peers_have_met(const struct peers_end *peers)
+{
+    for (size_t rank = 0; peers->contacts && rank < LIMIT_TASKS; rank++)
+        if (peers->contacts[rank])
+            return true;
+    return !peers->contacts;
+}
+
 void peers_describe(const struct peers_end *peers, struct task_status *status, struct buf *records)
 {
     struct wire known = {.at = peers->list.data, .left = peers->list.length};

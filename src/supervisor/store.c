@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tfsup/base/crew.h"
+#include "tfsup/checkpoint_identity.h"
 #include "tfsup/store.h"
 #include "wiring.h"
 
@@ -294,6 +295,33 @@ bool store_hear(struct supervisor *sup, struct wire note)
     else
         store_lose(sup, from);
     return true;
+}
+
+static int take_back(const void *context)
+{
+    const struct supervisor *sup = context;
+    struct err err;
+    if (!checkpoint_take_back_store(sup->options->checkpoint_url, sup->store.state.secret))
+        return 0;
+    err_set(&err, "there was no store at %s, and this task leaves none", sup->options->checkpoint_url);
+    err_hint(&err, "if it should exist, its volume is not mounted; tasks whose disks remember it then exit 123");
+    log_err(LOG_LEVEL_WARN, &err);
+    log_flush(1000);
+    return 0;
+}
+
+/* A task on a new disk cannot know of a volume that is missing. Those that know have left without joining. */
+void store_take_back(struct supervisor *sup)
+{
+    enum { PATIENCE_MS = 2000 };
+    const char *url = sup->options->checkpoint_url;
+    if (!url || !store_url_directory(url) || !sup->life.attempt.gang || sup->journal.starts)
+        return;
+    /* Those that have joined keep the secret, and wait for a replacement unless their time is up too. */
+    if (peers_have_met(&sup->peers) && sup->life.attempt.verdict.cause.code != EXIT_TIMEOUT)
+        return;
+    helper_stop(&sup->peers.helper); /* it would put the secret back */
+    child_try(PATIENCE_MS, take_back, sup);
 }
 
 /* After a failure the log must end with its cause, and the copies are still needed. So this is for a finished job. */

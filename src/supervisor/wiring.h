@@ -164,6 +164,8 @@ struct gang_config peers_gang_config(const struct options *options);
 void peers_init(struct supervisor *sup);
 void peers_done(struct peers_end *peers);
 void peers_report(struct supervisor *sup, const struct report *report);
+/* Whether this task has ever been in a gang with another. */
+bool peers_have_met(const struct peers_end *peers);
 /* `status` then points into `records`. */
 void peers_describe(const struct peers_end *peers, struct task_status *status, struct buf *records);
 
@@ -180,7 +182,8 @@ void store_note_stop(struct supervisor *sup);
 bool store_hear(struct supervisor *sup, struct wire note);
 /* That task, or with POST_TO_ALL every other, posts no more in this attempt. */
 void store_lose(struct supervisor *sup, uint32_t rank);
-/* Once the lifecycle has ended. */
+/* These two are for when the lifecycle has ended. */
+void store_take_back(struct supervisor *sup);
 void store_tidy_up(const struct supervisor *sup);
 bool store_commits_here(const struct supervisor *sup);
 

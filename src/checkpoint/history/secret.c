@@ -90,6 +90,7 @@ int secret_make(struct store *store, struct store_secret *secret, struct err *er
         return *err->hint ? -1 : err_hint(err, "let this task write to the store");
     if (!made || store_emulates_create_only(store))
         return load(store, secret, err);
+    secret->made |= !secret->mark;
     keep(store, secret, line);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -214,6 +215,47 @@ def test_a_gang_makes_no_store_under_a_bare_mount_point(gang, workdir, forgetful
         job.start(name)
     assert job.codes() == {"worker-0": 123, "worker-1": 124 if forgetful else 123}
     assert not list((workdir / "mnt").iterdir())
+
+
+@pytest.mark.parametrize("url", ["mnt", "mnt/team/job"])
+@pytest.mark.parametrize(("end", "code"), [("timeout", 124), ("stop", 143)])
+def test_nor_does_a_leader_on_a_new_disk_leave_one(gang, workdir, url, end, code):
+    write_tree(workdir / "worker-0.ckpt", {"step": b"1"})
+    job = gang(*OWN_DIRS, *store(url)).start_all()
+    job.finish()
+    assert set(job.codes().values()) == {0}
+    (workdir / "mnt").rename(workdir / "volume")
+    (workdir / "mnt").mkdir()
+    shutil.rmtree(workdir / "worker-0.ckpt")
+
+    job.start("worker-0", "--join-timeout", "3s" if end == "timeout" else "1m").wait_for_log("1 of 2 tasks have joined")
+    assert job.start("worker-1").wait() == 123
+    if end == "stop":
+        job["worker-0"].signal(signal.SIGTERM)
+    assert job["worker-0"].wait() == code
+    assert "its volume is not mounted" in job["worker-0"].stderr
+    assert not list((workdir / "mnt").iterdir())
+
+
+def test_nor_one_that_only_some_have_joined(gang, workdir):
+    job = gang(*OWN_DIRS, *store("mnt/job"), "--join-timeout", "3s", workers=3)
+    job.start("worker-0")
+    job.start("worker-1")
+    assert set(job.codes("worker-0", "worker-1").values()) == {124}
+    assert not (workdir / "mnt").exists()
+
+
+def test_a_new_job_goes_on_when_its_leader_is_replaced_before_all_have_joined(gang):
+    job = gang(*OWN_DIRS, *store("store"), "--max-restarts", "1", workers=3)
+    for name in "worker-0", "worker-1":
+        job.start(name)
+    job.wait_for_peer("worker-1", "joined")
+    job["worker-0"].signal(signal.SIGTERM)
+    job["worker-0"].wait()
+    for name in "worker-0", "worker-2":
+        job.start(name)
+    for name in job.names:
+        job[name].wait_for_log(" runs\n")
 
 
 def test_a_worker_whose_mount_is_gone_fails_the_job(gang, workdir):
