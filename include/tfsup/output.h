@@ -8,12 +8,27 @@
 #include <stdint.h>
 
 #include "tfsup/base/err.h"
+#include "tfsup/base/strlist.h"
+
+#define OUTPUT_LOOK_EVERY_MS 400
+
+/* Which files of the directory a trainer had open for writing, and until when. All times are by the wall clock. */
+struct output_trace {
+    int64_t began_ms, looked_ms;
+    int64_t blind_ms; /* until then a file may have been open unseen */
+    size_t count;
+    struct output_use {
+        uint32_t mark;    /* of its path */
+        int64_t until_ms; /* CLOCK_NEVER while it is open */
+    } files[1024];
+};
 
 struct output_config {
     const char *dir;
     const char *url;  /* normalized; NULL if this task only shares the directory with one that copies it */
     const char *task; /* NULL on the leader, else "worker-2": its files go under that prefix */
     const char *checkpoint_dir, *checkpoint_url; /* which may overlap these; or NULL */
+    struct output_trace *trace;                  /* of this task's last trainer; NULL outside a run */
     /* Called often, with the bytes moved so far and in all (0 and 0 outside the transfer). May be NULL. */
     void (*on_progress)(void *context, uint64_t done, uint64_t total);
     void *context;
@@ -22,10 +37,16 @@ struct output_config {
 /* Before a run's first trainer: tries a write to the store, and notes what an unfinished run has left. */
 int output_begin(const struct output_config *config, int64_t patience_ms, struct err *err);
 
+/* While a trainer runs: `paths`, relative to the directory, are all that a look found open for writing. */
+void output_note_open(const struct output_config *config, const struct strlist *paths, int64_t began_wall_ms);
+
 struct output_end {
-    bool finished;       /* it exited 0 unasked */
-    bool failed;         /* it did not, nor was it stopped because the job was done */
-    int64_t cut_wall_ms; /* when it was cut off; CLOCK_NEVER if it ended in good order */
+    bool finished;           /* it exited 0 unasked */
+    bool lingered;           /* it was stopped because the job was done */
+    bool in_order;           /* it exited 0 or 42 */
+    bool was_healthy;        /* it was stopped, or asked for a restart, and no failure was the cause */
+    int64_t cut_wall_ms;     /* when it had its stop signal, or else exited */
+    int64_t hang_timeout_ms; /* for so long a failure may have gone unnoticed */
 };
 
 /* After each trainer: notes how far the files that it wrote can be trusted. */
@@ -41,7 +62,8 @@ enum output_fate {
 
 /*
  * At the run's end. Sends what the store lacks, and deletes nothing. A missing or empty directory is no error. If some
- * files cannot be stored, the rest is copied and the call fails.
+ * files cannot be stored, the rest is copied and the call fails. So it does if the result would be a mix with another
+ * job's, and then no file gets its plain name.
  */
 int output_copy(const struct output_config *config, enum output_fate fate, struct err *err);
 

@@ -3,12 +3,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tfsup/base/mem.h"
+#include "tfsup/base/text.h"
 
 /* The fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
@@ -76,5 +79,27 @@ bool proc_visit(void (*visit)(void *context, const struct proc_stat *process), v
             visit(context, &process);
     }
     closedir(proc);
+    return true;
+}
+
+/* The mode of a descriptor's link tells what it is open for. */
+bool proc_visit_written(pid_t pid, void (*visit)(void *context, const char *path), void *context)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct stat link;
+        ssize_t length = readlinkat(dirfd(listing), entry->d_name, path, sizeof path - 1);
+        if (length < 0 || fstatat(dirfd(listing), entry->d_name, &link, AT_SYMLINK_NOFOLLOW) < 0 ||
+            !(link.st_mode & S_IWUSR))
+            continue;
+        path[length] = '\0';
+        if (!text_ends_with(path, " (deleted)"))
+            visit(context, path);
+    }
+    closedir(listing);
     return true;
 }

@@ -7,6 +7,7 @@
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 #include "tfsup/base/log.h"
+#include "trace.h"
 
 #define LEFT_OUT "left out of the output, "
 #define KEPT LEFT_OUT "and kept under " UNFINISHED_FOLDER ", "
@@ -21,7 +22,8 @@ struct copy {
     char *resumed;    /* where the checkpoint directory lies in ours, or "" if ours lies in it; else NULL */
     bool knows_names; /* all that the store had before this copy, so the others are free */
     /* Of the last round. */
-    struct strlist left_out, held_back, unproven, foreign;
+    struct strlist left_out, unproven, foreign;
+    struct strlist disputed, rivalled; /* with any of these, a finished job has no result */
     size_t sent, beside_events;
     uint64_t sent_bytes;
 };
@@ -29,7 +31,8 @@ struct copy {
 static void forget_round(struct copy *copy)
 {
     strlist_done(&copy->left_out);
-    strlist_done(&copy->held_back);
+    strlist_done(&copy->disputed);
+    strlist_done(&copy->rivalled);
     strlist_done(&copy->unproven);
     strlist_done(&copy->foreign);
     copy->beside_events = 0;
@@ -45,21 +48,28 @@ static void copy_done(struct copy *copy)
 
 static enum origin final_origin(const struct copy *copy, const struct output_file *file)
 {
-    bool of_this_run = file->origin == ORIGIN_NEW || file->origin == ORIGIN_INTERRUPTED;
+    if (copy->fate == OUTPUT_FAILED && origin_is_of_this_run(file->origin))
+        return ORIGIN_LEFT;
     if (copy->fate != OUTPUT_FINISHED)
-        return !of_this_run ? file->origin : copy->fate == OUTPUT_FAILED ? ORIGIN_LEFT : ORIGIN_UNPROVEN;
+        return file->origin == ORIGIN_NEW ? ORIGIN_INTERRUPTED : file->origin;
     /* The trainer may have gone on from what is in its checkpoint directory. */
     bool resumed = copy->resumed && text_after(file->path, copy->resumed);
-    if (file->origin == ORIGIN_WHOLE || (file->origin == ORIGIN_LEFT && !resumed))
+    if (file->origin == ORIGIN_WHOLE || file->origin >= ORIGIN_CUT || (file->origin == ORIGIN_LEFT && !resumed))
         return file->origin;
     if (!listing_is_whole(&copy->listing, file, true))
         return ORIGIN_LEFT;
-    return file->origin == ORIGIN_NEW || listing_is_whole(&copy->listing, file, false) ? ORIGIN_WHOLE : ORIGIN_UNPROVEN;
+    bool proven = file->origin == ORIGIN_NEW || file->origin == ORIGIN_CLOSED;
+    return proven || listing_is_whole(&copy->listing, file, false) ? ORIGIN_WHOLE : ORIGIN_UNPROVEN;
 }
 
-static const char *folder_of_fate(enum output_fate fate)
+static bool has_result(const struct copy *copy)
 {
-    return fate == OUTPUT_FINISHED ? "" : fate == OUTPUT_REPLACED ? REPLACED_FOLDER : UNFINISHED_FOLDER;
+    return copy->fate == OUTPUT_FINISHED && !copy->disputed.count && !copy->rivalled.count;
+}
+
+static const char *folder_of_copy(const struct copy *copy)
+{
+    return has_result(copy) ? "" : copy->fate == OUTPUT_REPLACED ? REPLACED_FOLDER : UNFINISHED_FOLDER;
 }
 
 /* Another run may have replaced the object since, or somebody deleted it. */
@@ -74,19 +84,27 @@ static bool is_stored(const struct copy *copy, const struct output_file *file, c
     return object && object->size == file->size && object->modified_ms <= file->sent_wall_ms;
 }
 
-/* Also lists the file for the log, if a finished job cannot vouch for it. */
-static const char *choose_folder(struct copy *copy, const struct output_file *file)
+/* For a finished job. A file that may be cut replaces nothing, so no other content may have its name. */
+static void sort_in(struct copy *copy, struct output_file *file)
+{
+    if (file->foreign || file->origin == ORIGIN_WHOLE || path_is_events(file->path))
+        return;
+    auto_free char *key = remote_key(&copy->remote, "", file->path);
+    bool is_free = copy->knows_names && (!table_find(&copy->remote.objects, key) || is_stored(copy, file, "", key) ||
+                                         remote_adopt(&copy->remote, &copy->listing, file, key));
+    strlist_add(file->origin == ORIGIN_DISPUTED   ? &copy->disputed
+                : !is_free                        ? &copy->rivalled
+                : file->origin == ORIGIN_UNPROVEN ? &copy->unproven
+                                                  : &copy->left_out,
+                file->path);
+}
+
+static const char *choose_folder(const struct copy *copy, const struct output_file *file)
 {
     if (copy->fate != OUTPUT_REPLACED && path_is_events(file->path))
         return "";
-    if (copy->fate != OUTPUT_FINISHED || file->origin == ORIGIN_WHOLE)
-        return folder_of_fate(copy->fate);
-
-    auto_free char *key = remote_key(&copy->remote, "", file->path);
-    bool is_free = copy->knows_names && (!table_find(&copy->remote.objects, key) || is_stored(copy, file, "", key));
-    struct strlist *list = file->origin == ORIGIN_LEFT ? &copy->left_out : is_free ? &copy->unproven : &copy->held_back;
-    strlist_add(list, file->path);
-    return list == &copy->unproven ? "" : UNFINISHED_FOLDER;
+    bool counts = file->origin == ORIGIN_WHOLE || file->origin == ORIGIN_UNPROVEN;
+    return has_result(copy) && !counts ? UNFINISHED_FOLDER : folder_of_copy(copy);
 }
 
 /* Without a listing everything is sent, and no name counts as free. */
@@ -97,7 +115,7 @@ static void survey(struct copy *copy)
     for (const struct output_file *file = copy->listing.files; file < copy->listing.files + copy->listing.count;
          file++) {
         events |= path_is_events(file->path);
-        all |= file->sent_as || (copy->fate == OUTPUT_FINISHED && file->origin == ORIGIN_UNPROVEN);
+        all |= file->sent_as || (copy->fate == OUTPUT_FINISHED && file->origin != ORIGIN_WHOLE && !file->foreign);
     }
     bool failed = ((events || all) && remote_survey(&copy->remote, "", !all, &err) < 0) ||
                   (all && copy->config->task && remote_survey(&copy->remote, UNFINISHED_FOLDER, false, &err) < 0);
@@ -112,6 +130,7 @@ static int list_and_send(struct copy *copy, struct err *err)
     if (listing_take(listing, copy->config, err) < 0)
         return -1;
     ledger_read(listing, copy->config, false);
+    trace_weigh_others(listing, copy->config, copy->fate == OUTPUT_FINISHED ? TRACE_FINISHED : TRACE_UNFINISHED);
     for (struct output_file *file = listing->files; file < listing->files + listing->count; file++) {
         if (!file->foreign)
             file->origin = final_origin(copy, file);
@@ -122,6 +141,8 @@ static int list_and_send(struct copy *copy, struct err *err)
         survey(copy);
 
     forget_round(copy);
+    for (size_t i = 0; copy->fate == OUTPUT_FINISHED && i < listing->count; i++)
+        sort_in(copy, &listing->files[i]);
     for (struct output_file *file = listing->files; file < listing->files + listing->count; file++) {
         if (file->foreign) {
             strlist_add(&copy->foreign, file->path);
@@ -165,29 +186,46 @@ static void discard_halves(struct copy *copy, const char *folder)
         log_debug("%s", err.text);
 }
 
-static void log_paths(enum log_level level, const struct strlist *paths, const char *what)
+static char *name_paths(const struct strlist *paths)
 {
     auto_buf struct buf names = {0};
     for (size_t i = 0; i < paths->count && i < MOST_NAMED; i++)
         buf_format(&names, "%s%s", i ? ", " : "", paths->items[i]);
     if (paths->count > MOST_NAMED)
         buf_format(&names, " and %zu more", paths->count - MOST_NAMED);
+    return mem_strdup(buf_text(&names));
+}
+
+static void log_paths(enum log_level level, const struct strlist *paths, const char *what)
+{
+    auto_free char *names = name_paths(paths);
     if (paths->count)
-        log_write(level, "%s: %s", what, buf_text(&names));
+        log_write(level, "%s: %s", what, names);
+}
+
+static int refuse_result(const struct copy *copy, struct err *err)
+{
+    auto_free char *names = name_paths(copy->disputed.count ? &copy->disputed : &copy->rivalled);
+    err_set(err, "the result is only under " UNFINISHED_FOLDER ", since these files may be cut, and %s: %s",
+            copy->disputed.count ? "were written as another task failed in this directory"
+            : copy->knows_names  ? "the store has others of their names"
+                                 : "the store cannot be listed",
+            names);
+    return err_hint(err, "if such a file is whole, touch it and delete any stored object of its name; else delete the "
+                         "file. Then run the job again");
 }
 
 static void log_result(const struct copy *copy, int64_t took_ms)
 {
     const struct output_config *config = copy->config;
     const struct listing *listing = &copy->listing;
-    auto_free char *place = remote_key(&copy->remote, folder_of_fate(copy->fate), "");
+    auto_free char *place = remote_key(&copy->remote, folder_of_copy(copy), "");
     size_t count = listing->count - copy->foreign.count;
     auto_free char *unchanged = mem_format("; %zu unchanged", count - copy->sent);
 
-    if (copy->fate == OUTPUT_FINISHED) {
+    if (has_result(copy)) {
         log_paths(LOG_LEVEL_INFO, &copy->unproven,
                   "in the output, though no trainer that finished is known to have written it");
-        log_paths(LOG_LEVEL_WARN, &copy->held_back, KEPT "since it may be cut and would replace an earlier file");
         log_paths(LOG_LEVEL_WARN, &copy->left_out, KEPT "since a trainer that did not finish wrote it");
         log_paths(LOG_LEVEL_WARN, &copy->foreign, LEFT_OUT "since a job with another --output-url wrote it");
         log_paths(LOG_LEVEL_WARN, &listing->temporary, LEFT_OUT "since its name is a temporary one");
@@ -216,13 +254,15 @@ int output_copy(const struct output_config *config, enum output_fate fate, struc
     /* While it stays open, the next run leaves out what it does not know. */
     if (copy.listing.root >= 0 && (!config->task || !ledger_has_leader(config)) && ledger_write(&copy.listing, config))
         ledger_close(config);
-    if (fate == OUTPUT_FINISHED && copy.sent) {
+    if (has_result(&copy) && copy.sent) {
         discard_halves(&copy, "");
         if (config->task)
             discard_halves(&copy, UNFINISHED_FOLDER);
     }
     log_result(&copy, clock_now_ms() - started_ms);
 
+    if (fate == OUTPUT_FINISHED && !has_result(&copy))
+        return refuse_result(&copy, err);
     if (fate == OUTPUT_TOO_EARLY && copy.beside_events)
         return err_set(err, "this task must go before the job is done, so its files are only under " UNFINISHED_FOLDER);
     if (!copy.listing.unstorable)

@@ -16,7 +16,7 @@
 #define FAILURE_MARK "%s/" OWN_DIR "/output-failed"
 #define MOST_BYTES ((size_t)1 << 30)
 
-enum { VERSION = 2, FILE_CLOCK_TICK_MS = 20 };
+enum { VERSION = 2 };
 
 static struct job_urls own_job(const struct output_config *config)
 {
@@ -63,7 +63,7 @@ static void read_entries(struct listing *listing, const struct output_config *co
         uint64_t size = wire_u64(&in);
         int64_t mtime_ns = (int64_t)wire_u64(&in), ctime_ns = (int64_t)wire_u64(&in);
         struct job_urls job = read_job(&in);
-        enum origin origin = wire_enum(&in, ORIGIN_LEFT);
+        enum origin origin = wire_enum(&in, ORIGIN_DISPUTED);
         const char *sent_as = wire_text(&in);
         int64_t sent_wall_ms = (int64_t)wire_u64(&in);
 

@@ -2,12 +2,15 @@
  * What one run tells the next on the same disk, in DIR/.tfsup:
  *
  *   output         for each version of a file, its job, its origin and where it was sent
- *   output-open    exists from a run's start to its last copy, so the next can tell that it was killed. A leader locks
- * it output-failed  empty. Its time is when a trainer failed, if that could not go into the ledger
+ *   output-open    exists from a run's start to its last copy, so the next can tell that it was killed. The leader
+ *                  locks it
+ *   output-failed  empty. Its time is when a trainer failed, if that could go into neither the ledger nor a trace
  */
 #pragma once
 
 #include "listing.h"
+
+enum { FILE_CLOCK_TICK_MS = 20 };
 
 /*
  * Fills in the files that it knows. Between runs a platform may give a volume to another group, which changes every

@@ -60,16 +60,22 @@ static bool has_fit_name(const struct branch *branch, const char *path)
     return !problem;
 }
 
-static void on_file(void *context, const char *path, const struct stat *info)
+static void add_file(const struct branch *branch, const char *path, const struct stat *info, bool linked)
 {
-    const struct branch *branch = context;
     auto_free char *full = full_path(branch, path);
     if (full && has_fit_name(branch, full))
         *ARRAY_ADD(branch->listing->files, branch->listing->count) =
             (struct output_file){.path = take_pointer(&full),
                                  .size = (uint64_t)info->st_size,
                                  .mtime_ns = clock_ns_of(info->st_mtim),
-                                 .ctime_ns = clock_ns_of(info->st_ctim)};
+                                 .ctime_ns = clock_ns_of(info->st_ctim),
+                                 .linked = linked};
+}
+
+static void on_file(void *context, const char *path, const struct stat *info)
+{
+    const struct branch *branch = context;
+    add_file(branch, path, info, branch->outer);
 }
 
 static void on_temporary(void *context, const char *path)
@@ -147,7 +153,7 @@ static void on_unfit(void *context, const char *path, const char *why)
     } else if (access(place, R_OK) < 0) {
         on_unreadable(context, path, errno);
     } else {
-        on_file(context, path, &info);
+        add_file(branch, path, &info, true);
     }
 }
 
@@ -212,6 +218,8 @@ int listing_open(const struct listing *listing, const char *path)
 
 bool listing_is_whole(const struct listing *listing, const struct output_file *file, bool otherwise)
 {
-    auto_close int fd = listing_open(listing, file->path);
-    return checkpoint_files_is_whole(fd, file->size, file->path, otherwise);
+    const char *path = file->path;
+    bool is_log = text_ends_with(path, ".log") || text_ends_with(path, ".out") || text_ends_with(path, ".err");
+    auto_close int fd = listing_open(listing, path);
+    return checkpoint_files_is_whole(fd, file->size, path, otherwise || is_log);
 }

@@ -6,14 +6,22 @@
 #include "tfsup/base/strlist.h"
 #include "tfsup/output.h"
 
-/* A file of no known format does not show whether it is whole, so that goes by how its trainer ended. */
+/* A file of no known format does not show whether it is whole, so that goes by how its trainer ended. See trace.h. */
 enum origin {
     ORIGIN_NEW,         /* the ledger does not know this version */
-    ORIGIN_WHOLE,       /* its trainer finished */
-    ORIGIN_INTERRUPTED, /* one of this run did not: it is left if the run fails, and else unproven */
+    ORIGIN_WHOLE,       /* its trainer finished, or had closed it in good time */
+    ORIGIN_INTERRUPTED, /* a trainer of this run did neither: it is left if the run fails, and else unproven */
     ORIGIN_UNPROVEN,    /* it may take a free name, and replaces an object only if its format shows it whole */
-    ORIGIN_LEFT,        /* it is no part of a result */
+    ORIGIN_LEFT,        /* it is no part of a result, unless a trainer may have resumed from it */
+    ORIGIN_CLOSED,      /* one of this run closed it in good time: it is left if the run fails, and else whole */
+    ORIGIN_CUT,         /* by another task's failure, perhaps. It is no part of a result */
+    ORIGIN_DISPUTED, /* it is either that, or the work of a leader that finished. There is no result while it stays */
 };
+
+static inline bool origin_is_of_this_run(enum origin origin)
+{
+    return origin == ORIGIN_NEW || origin == ORIGIN_INTERRUPTED || origin == ORIGIN_CLOSED;
+}
 
 /* Checksums of a run's two URLs; 0 for none. Runs that share either are one job. */
 struct job_urls {
@@ -24,6 +32,7 @@ struct output_file {
     char *path;
     uint64_t size;
     int64_t mtime_ns, ctime_ns;
+    bool linked; /* its path leads through a link */
     /* The ledger knows the rest. */
     enum origin origin;
     bool foreign;        /* it is another job's, and goes nowhere */
@@ -49,7 +58,7 @@ void listing_done(struct listing *listing);
 struct output_file *listing_find(const struct listing *listing, const char *path);
 /* Returns -1 with errno set. */
 int listing_open(const struct listing *listing, const char *path);
-/* What a model file's content says. For any other file, `otherwise`. */
+/* What a model file's content says. A log is good as far as it goes. For any other file, `otherwise`. */
 bool listing_is_whole(const struct listing *listing, const struct output_file *file, bool otherwise);
 
 bool path_is_events(const char *path);

@@ -4,10 +4,8 @@
 
 #include "ledger.h"
 #include "remote.h"
-#include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
-
-enum { LAST_MOMENT_MS = 1000 };
+#include "trace.h"
 
 /* Keys that may write and not delete are enough for an output, and then the empty object stays. */
 static int try_store(const struct output_config *config, int64_t patience_ms, struct err *err)
@@ -47,8 +45,12 @@ int output_begin(const struct output_config *config, int64_t patience_ms, struct
     /* The user may have put them there, or a killed trainer that had deleted our notes. */
     enum origin unknown = ledger_is_open(config) ? ORIGIN_LEFT : ORIGIN_UNPROVEN;
     for (struct output_file *file = listing.files; file < listing.files + listing.count; file++)
-        if (file->origin == ORIGIN_NEW || file->origin == ORIGIN_INTERRUPTED)
-            file->origin = file->origin == ORIGIN_NEW ? unknown : ORIGIN_UNPROVEN;
+        if (file->origin == ORIGIN_NEW)
+            file->origin = unknown;
+    trace_weigh_others(&listing, config, TRACE_BETWEEN_RUNS);
+    for (struct output_file *file = listing.files; file < listing.files + listing.count; file++)
+        if (origin_is_of_this_run(file->origin))
+            file->origin = file->origin == ORIGIN_CLOSED ? ORIGIN_WHOLE : ORIGIN_UNPROVEN;
     if (ledger_write(&listing, config))
         ledger_forget_failure(config);
     else
@@ -60,21 +62,20 @@ int output_begin(const struct output_config *config, int64_t patience_ms, struct
 void output_note_end(const struct output_config *config, const struct output_end *end)
 {
     auto_listing struct listing listing = LISTING_EMPTY;
-    /* In the leader's directory nothing tells this trainer's files from the others', so none is left out. */
     if (!config->url || (config->task && ledger_has_leader(config))) {
-        if (end->failed)
+        if (!trace_publish_end(config, end))
             ledger_note_failure(config);
         return;
     }
     if (!look(&listing, config, false))
         return;
+    trace_weigh_others(&listing, config, end->finished ? TRACE_FINISHING : TRACE_UNFINISHED);
     for (struct output_file *file = listing.files; file < listing.files + listing.count; file++) {
-        bool of_this_run = file->origin == ORIGIN_NEW || file->origin == ORIGIN_INTERRUPTED;
-        bool at_the_end = !end->finished && file->mtime_ns / 1000000 >= end->cut_wall_ms - LAST_MOMENT_MS;
-        if (of_this_run && at_the_end && !listing_is_whole(&listing, file, false))
-            file->origin = ORIGIN_LEFT;
-        else if (file->origin == ORIGIN_NEW)
-            file->origin = end->finished ? ORIGIN_WHOLE : ORIGIN_INTERRUPTED;
+        if (origin_is_of_this_run(file->origin)) {
+            enum origin origin = end->finished ? ORIGIN_WHOLE : trace_origin(config, end, &listing, file);
+            if (file->origin == ORIGIN_NEW || origin == ORIGIN_LEFT)
+                file->origin = origin;
+        }
         if (config->on_progress)
             config->on_progress(config->context, 0, 0);
     }

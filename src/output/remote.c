@@ -1,6 +1,7 @@
 #include "remote.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tfsup/base/clock.h"
@@ -83,6 +84,38 @@ bool remote_has_events(const struct remote *remote, const char *key, uint64_t si
 {
     const struct object *object = table_find(&remote->objects, key);
     return object && object->size >= size;
+}
+
+struct comparison {
+    int fd;
+    uint64_t equal;
+};
+
+static int compare_piece(void *context, const void *bytes, size_t length, uint64_t offset, struct err *err)
+{
+    struct comparison *comparison = context;
+    auto_free char *own = mem_alloc(length + 1, 1);
+    if (length &&
+        (pread(comparison->fd, own, length, (off_t)offset) != (ssize_t)length || memcmp(own, bytes, length) != 0))
+        return err_set(err, "the object differs");
+    comparison->equal = offset + length;
+    return 0;
+}
+
+bool remote_adopt(struct remote *remote, const struct listing *listing, struct output_file *file, const char *key)
+{
+    struct object *object = table_find(&remote->objects, key);
+    auto_close int fd = listing_open(listing, file->path);
+    struct comparison comparison = {.fd = fd};
+    struct err differs;
+    if (!object || object->size != file->size ||
+        store_read(remote->store, key, &(struct store_sink){compare_piece, &comparison, file->size}, &differs) < 0 ||
+        comparison.equal != file->size)
+        return false;
+    free(file->sent_as);
+    file->sent_as = mem_strdup(key);
+    file->sent_wall_ms = object->modified_ms;
+    return true;
 }
 
 void remote_queue(struct remote *remote, struct output_file *file, const char *key)

@@ -42,6 +42,8 @@ int remote_survey(struct remote *remote, const char *folder, bool only_events, s
 char *remote_key(const struct remote *remote, const char *folder, const char *path);
 /* An event file only grows, and a restore may have brought back less of it than the store has. */
 bool remote_has_events(const struct remote *remote, const char *key, uint64_t size);
+/* Whether the object has the file's very bytes. If so, the file counts as sent there. */
+bool remote_adopt(struct remote *remote, const struct listing *listing, struct output_file *file, const char *key);
 
 void remote_queue(struct remote *remote, struct output_file *file, const char *key);
 /* Sends the queue, which is then empty. On success each of its files says where it went. */

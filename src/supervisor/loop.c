@@ -40,6 +40,7 @@ void supervisor_init(struct supervisor *sup, const struct options *options)
     init_add_helper(&sup->init, &sup->store.helper, &store_helper, sup);
     init_add_helper(&sup->init, &sup->watch.helper, &watch_helper, sup);
     init_add_helper(&sup->init, &sup->events.helper, &events_helper, sup);
+    init_add_helper(&sup->init, &sup->trace, &trace_helper, sup);
     init_add_helper(&sup->init, &sup->health, &health_helper, sup);
     init_add_helper(&sup->init, &sup->code.helper, &code_helper, sup);
     init_add_helper(&sup->init, &sup->input.helper, &input_helper, sup);
@@ -144,6 +145,7 @@ static void act(struct supervisor *sup, const struct action *action)
         start_trainer(sup);
         if (sup->trainer.wants_terminal)
             witness_join_group(sup);
+        trace_start(sup);
         if (!events_start(sup))
             sidecars_start(sup);
         store_begin_duty(sup);
@@ -165,6 +167,7 @@ static void act(struct supervisor *sup, const struct action *action)
         trainer_abandon(&sup->trainer);
         break;
     case ACTION_STOP_SIDECARS:
+        trace_stop(sup);
         sidecars_stop(sup, action->sidecar_patience_ms);
         break;
     case ACTION_EXIT:

@@ -283,17 +283,20 @@ static void take_duty(struct store_helper *helper, enum store_duty duty)
         live_begin(helper->live);
 }
 
-/* With `finished` the job needs no more of the trainer, which may still have been stopped, or have crashed. */
-static void note_output(const struct store_helper *helper, const struct trainer_end *end, bool finished)
+/* A trainer that counts as finished is one that the job needs no more of. It may have been stopped, or have crashed. */
+static void note_output(const struct store_helper *helper, const struct trainer_end *end,
+                        const struct store_request *request)
 {
-    bool lingered = finished && end->signalled, in_order = lingered || !end->code || end->code == EXIT_SAVED;
-    bool succeeded =
-        finished && !end->signalled && (!end->code || !lifecycle_exit_code(&helper->options->lifecycle, end->code));
+    const struct lifecycle_config *config = &helper->options->lifecycle;
+    bool unneeded = request->trainer_finished;
     output_note_end(&helper->output,
-                    &(struct output_end){
-                        .finished = succeeded,
-                        .failed = !succeeded && !lingered,
-                        .cut_wall_ms = in_order ? CLOCK_NEVER : clock_wall_ms() - (clock_now_ms() - end->signal_ms)});
+                    &(struct output_end){.finished = unneeded && !end->signalled &&
+                                                     (!end->code || !lifecycle_exit_code(config, end->code)),
+                                         .lingered = unneeded && end->signalled,
+                                         .in_order = !end->code || end->code == EXIT_SAVED,
+                                         .was_healthy = request->trainer_was_healthy,
+                                         .cut_wall_ms = clock_wall_ms() - (clock_now_ms() - end->signal_ms),
+                                         .hang_timeout_ms = config->hang_timeout_ms});
 }
 
 static void on_ask(struct store_helper *helper, const struct store_order *order)
@@ -305,6 +308,7 @@ static void on_ask(struct store_helper *helper, const struct store_order *order)
     helper->place = order->ask.place;
     helper->epoch = order->ask.epoch;
     helper->output = store_output_config(helper->options, helper->place.leader ? "" : helper->place.task.text);
+    helper->output.trace = helper->inherited->trace;
     helper->output.on_progress = on_progress;
     helper->output.context = helper;
     if (order->ask.request.kind == STORE_OUTPUT) {
@@ -322,8 +326,8 @@ static void on_ask(struct store_helper *helper, const struct store_order *order)
     }
     /* Before the last commit: were we killed during that, the next run would leave all files out. */
     const struct trainer_end *end = &order->ask.end;
-    if (helper->options->lifecycle.has_output_dir)
-        note_output(helper, end, order->ask.request.trainer_finished);
+    if (helper->output.trace)
+        note_output(helper, end, &order->ask.request);
 
     int status = watch(helper, true, &result.err);
     helper->owes_results = true;

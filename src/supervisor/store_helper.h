@@ -31,6 +31,7 @@ struct store_state {
     struct generation generation; /* the last that was restored or committed */
     uint64_t epoch;               /* 0 until this task has claimed one, and again once another leads */
     struct store_secret *secret;  /* in memory that the helpers share, and PID 1 never reads; NULL without a store */
+    struct output_trace *trace;   /* also shared; NULL unless the job has an output directory */
     enum store_duty duty;
     struct store_place place;
     int64_t started_wall_ms; /* the trainer */

@@ -23,8 +23,10 @@ void store_order_send(struct channel *channel, const struct store_order *order)
             wire_put_u64(&body, request->choose_below);
         if (request->kind == STORE_RESTORE)
             generation_encode(&request->restore, &body);
-        if (request->kind == STORE_RESULTS)
+        if (request->kind == STORE_RESULTS) {
             wire_put_u8(&body, request->trainer_finished);
+            wire_put_u8(&body, request->trainer_was_healthy);
+        }
         if (request->kind == STORE_OUTPUT)
             wire_put_u8(&body, (uint8_t)request->output);
     } else if (order->kind == STORE_ORDER_DUTY) {
@@ -59,8 +61,10 @@ struct store_order store_order_decode(struct message *message)
             request->choose_below = wire_u64(in);
         if (request->kind == STORE_RESTORE)
             generation_decode(in, &request->restore);
-        if (request->kind == STORE_RESULTS)
+        if (request->kind == STORE_RESULTS) {
             request->trainer_finished = wire_u8(in);
+            request->trainer_was_healthy = wire_u8(in);
+        }
         if (request->kind == STORE_OUTPUT)
             request->output = wire_u8(in);
     } else if (order.kind == STORE_ORDER_DUTY) {

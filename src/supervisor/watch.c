@@ -5,8 +5,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fts.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,6 +12,7 @@
 
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
+#include "tfsup/base/proc.h"
 #include "tfsup/checkpoint_files.h"
 #include "wiring.h"
 
@@ -111,28 +110,18 @@ struct search {
     bool found;
 };
 
-/* The mode of a descriptor's link tells what it is open for. */
-static void search_descriptors(void *context, pid_t pid)
+static void on_written(void *context, const char *path)
 {
     struct search *search = context;
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "/proc/%d/fd", pid);
-    DIR *listing = opendir(path);
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        struct stat link;
-        ssize_t length = readlinkat(dirfd(listing), entry->d_name, path, sizeof path - 1);
-        if (length < 0 || fstatat(dirfd(listing), entry->d_name, &link, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !(link.st_mode & S_IWUSR))
-            continue;
-        path[length] = '\0';
-        for (size_t i = 0; i < search->directories.count && !text_ends_with(path, " (deleted)"); i++) {
-            const char *inside = text_after(path, search->directories.items[i]);
-            search->found |= inside && checkpoint_files_may_be_model(inside);
-        }
+    for (size_t i = 0; i < search->directories.count; i++) {
+        const char *inside = text_after(path, search->directories.items[i]);
+        search->found |= inside && checkpoint_files_may_be_model(inside);
     }
-    closedir(listing);
+}
+
+static void search_descriptors(void *search, pid_t pid)
+{
+    proc_visit_written(pid, on_written, search);
 }
 
 /* A writer that stalls shows only by this. Other files do not count: a daemon holds its log or its database for life.

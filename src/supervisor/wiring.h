@@ -118,7 +118,7 @@ struct supervisor {
     struct events_end events;
     struct code_end code;
     struct input_end input;
-    struct helper health, preempt, gpu, note, warden;
+    struct helper health, preempt, gpu, note, warden, trace;
     struct witness_end witness;
     struct sidecar sidecars[SIDECAR_COUNT];
     bool sidecars_awaited; /* the lifecycle is yet to hear that they are gone */
@@ -200,6 +200,12 @@ bool events_start(struct supervisor *sup);
 /* Has it look now. */
 void events_nudge(struct supervisor *sup);
 void events_stop(struct supervisor *sup);
+
+extern const struct helper_kind trace_helper;
+int trace_make_room(struct supervisor *sup, struct err *err);
+/* Once a trainer has started, and once all its processes are gone. */
+void trace_start(struct supervisor *sup);
+void trace_stop(struct supervisor *sup);
 
 extern const struct helper_kind witness_helper;
 /* Before each start of the trainer. */

@@ -21,3 +21,5 @@ bool proc_is_ours(void);
 bool proc_read(pid_t pid, struct proc_stat *process);
 /* Calls `visit` for each process. False, with errno set, if /proc is not ours or cannot be listed. */
 bool proc_visit(void (*visit)(void *context, const struct proc_stat *process), void *context);
+/* Calls `visit` with the path of each file that the process has open for writing. False if it is gone, or hidden. */
+bool proc_visit_written(pid_t pid, void (*visit)(void *context, const char *path), void *context);

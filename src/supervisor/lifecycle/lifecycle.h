@@ -101,7 +101,9 @@ struct store_request {
     union {
         uint64_t choose_below;     /* 0: the newest of all */
         struct generation restore; /* for number 0, take the directory's fingerprint */
-        bool trainer_finished;     /* for the results */
+        struct {
+            bool trainer_finished, trainer_was_healthy; /* for the results */
+        };
         enum output_fate output;
     };
 };
@@ -239,5 +241,7 @@ int64_t lifecycle_deadline(const struct lifecycle *life);
 enum task_state lifecycle_state(const struct lifecycle *life);
 /* Whether the trainer has had its stop signal or has ended, so that what it closes from now on may be cut short. */
 bool lifecycle_trainer_ends(const struct lifecycle *life);
+/* Whether this task notes what its trainer leaves in the output directory. */
+bool lifecycle_notes_output(const struct lifecycle *life);
 /* What the trainer is told: it also counts the restarts of this task alone. */
 uint32_t lifecycle_attempt(const struct lifecycle *life);

@@ -27,6 +27,14 @@ static bool trainer_finished(const struct lifecycle *life)
     return trainer_succeeded(life) || (life->attempt.job_done && !life->attempt.own.kind);
 }
 
+/* Nothing is known to have gone wrong before it was asked to stop, or before it asked for a restart. */
+static bool trainer_was_healthy(const struct lifecycle *life)
+{
+    if (!life->shutdown.signalled)
+        return life->shutdown.code == EXIT_SAVED;
+    return !life->attempt.own.kind && (life->shutdown.patient || life->attempt.job_done);
+}
+
 static enum output_fate fate_of_output(const struct lifecycle *life)
 {
     const struct attempt *attempt = &life->attempt;
@@ -105,16 +113,19 @@ void life_trainer_exited(struct lifecycle *life, const struct child_exit *child)
     shutdown_child_exited(life, child);
 }
 
+/* The leader may copy a directory that this task shares, and must know which files there may be cut. */
+bool lifecycle_notes_output(const struct lifecycle *life)
+{
+    return life->config->has_output || (life->config->has_output_dir && life->attempt.gang && !life->leader);
+}
+
 /* The sidecars stop no sooner, as a trainer may need its sidecar in order to save. */
 void life_trainer_gone(struct lifecycle *life)
 {
     life_do(life, ACTION_WATCH)->watch = WATCH_OFF;
     life_do(life, ACTION_STOP_SIDECARS)->sidecar_patience_ms =
         life->shutdown.give_up_ms == CLOCK_NEVER ? SIDECAR_PATIENCE_MS : SIDECAR_PATIENCE_AFTER_KILL_MS;
-    /* The leader may copy a directory that this task shares, and must know that files there may be cut. */
-    bool notes_output = life->config->has_output || (life->config->has_output_dir && life->attempt.gang &&
-                                                     !life->leader && !trainer_succeeded(life));
-    if (!(life->config->has_store && life->leader) && !life->attempt.shares_saves && !notes_output) {
+    if (!(life->config->has_store && life->leader) && !life->attempt.shares_saves && !lifecycle_notes_output(life)) {
         life_go_idle(life);
         return;
     }
@@ -127,8 +138,8 @@ void life_store_results(struct lifecycle *life)
 {
     assert(life->stage == STAGE_CLOSING);
     life->stage = STAGE_STORING;
-    life_do(life, ACTION_ASK_STORE)->ask_store =
-        (struct store_request){STORE_RESULTS, .trainer_finished = trainer_finished(life)};
+    life_do(life, ACTION_ASK_STORE)->ask_store = (struct store_request){
+        STORE_RESULTS, .trainer_finished = trainer_finished(life), .trainer_was_healthy = trainer_was_healthy(life)};
 }
 
 /* The first restart is immediate. If attempts keep failing at once, the pause doubles. */

@@ -164,34 +164,101 @@ def test_the_leader_copies_what_the_evaluator_adds_to_its_directory_after_the_en
     assert read_tree(workdir / "copies") == {"model": b"whole", "score": b"0.9"}
 
 
-def test_a_worker_that_crashes_in_a_shared_directory_spoils_none_of_the_chiefs_files(gang, workdir):
-    options = ["--output-dir", "out", "--output-url", "copies", "--linger=0", "--max-restarts", "1"]
-    job = gang(*options, chief=1, workers=1, ps=1).start_all()
-    job.tell("chief-0", "printf 1 > out/config; touch -d '1 minute' out/config; echo written")
-    job["chief-0"].wait_for_log("written")
-    job.tell("worker-0", "exit 1")
-    job["worker-0"].wait_for_log("attempt 1 runs")
-    job["worker-0"].kill()
-    job.start("worker-0").wait_for_log("attempt 0 runs")
-    job.finish("chief-0")
+HOLD_HALF = "exec 3> out/model.bin; printf hal >&3; sleep 2; echo holding"
+
+
+def share(gang, *options, **shape):
+    """Only the leader copies the directory `out`."""
+    job = gang("--output-dir", "out", "--linger=0", *options, **shape)
+    for name in job.names:
+        job.start(name, *(("--output-url", "copies") if name == job.names[0] else ()))
+    job.wait_for_attempt(0)
+    return job
+
+
+def write(job, name, command):
+    job.tell(name, f"{command}; echo written")
+    job[name].wait_for_log("written")
+
+
+@pytest.mark.parametrize("end", ["exit 1", "exec 3>&-; sleep 2; exit 1", "killed"])
+@pytest.mark.parametrize("name", ["worker-0", "evaluator-0"])
+def test_a_failure_in_a_shared_directory_costs_that_tasks_half_and_none_of_the_chiefs_files(gang, workdir, name, end):
+    write_tree(workdir / "copies", {"config": b"old", "result": b"old"})
+    job = share(gang, chief=1, ps=1, evaluator=1)
+    write(job, "chief-0", "printf 1 > out/config; touch -d '5 minutes ago' out/config")
+    write(job, name, HOLD_HALF)
+    if end == "killed":
+        job[name].kill()
+        time.sleep(1.5)
+    else:
+        job.tell(name, end)
+        job["chief-0"].wait_for_log("goes on with a failed task")
+        job[name].wait_for_log("waiting for the rest of the job")
+    job.tell("chief-0", "printf 2 > out/result; exit 0")
     assert job["chief-0"].wait() == 0
-    assert (workdir / "copies/config").read_text() == "1"
+    assert read_tree(workdir / "copies") == {"config": b"1", "result": b"2"}
+    assert (workdir / "copies" / UNFINISHED / "model.bin").read_bytes() == b"hal"
+
+
+@pytest.mark.parametrize("then", ["restart", "new run"])
+@pytest.mark.parametrize("end", ["exit 1", "killed", "exit 1 after the leader"])
+def test_nor_does_a_later_success_hold_that_half(gang, workdir, end, then):
+    job = share(gang, f"--max-restarts={int(then == 'restart')}")
+    write(job, "worker-1", HOLD_HALF)
+    if end == "exit 1 after the leader":
+        job.finish("worker-0")
+        job["worker-0"].wait_for_log("waiting for the rest of the job")
+    if end == "killed":
+        job["worker-1"].kill()
+    else:
+        job.tell("worker-1", "exit 1")
+    if then == "new run":
+        assert job["worker-0"].wait() != 0
+        job["worker-1"].wait()
+        job = share(gang)
+    else:
+        if end == "killed":
+            job.start("worker-1")
+        job.wait_for_attempt(1)
+    job.tell("worker-0", "printf 2 > out/result; exit 0")
+    job.finish("worker-1")
+    assert set(job.codes().values()) == {0}
+    assert read_tree(workdir / "copies") == {"result": b"2"}
+
+
+def test_what_another_task_has_open_counts_once_it_finishes(gang, workdir):
+    write_tree(workdir / "copies", {"model.bin": b"old"})
+    job = share(gang)
+    write(job, "worker-1", HOLD_HALF)
+    job.finish("worker-0")
+    job["worker-0"].wait_for_log("waiting for the rest of the job")
+    job.finish("worker-1")
+    assert set(job.codes().values()) == {0}
+    assert read_tree(workdir / "copies") == {"model.bin": b"hal"}
+    assert not list((workdir / "out/.tfsup").glob("trainer-*"))
 
 
 @pytest.mark.parametrize("role", ["worker", "evaluator"])
-def test_nor_do_its_own_overwrite_anything(tfsup, workdir, role):
-    write_tree(workdir / "copies", {"half": b"good", "model": b"old"})
-    fail = r"printf hal > out/half; printf 'PK\3\4 cut' > out/cut.pt; exit 1"
+def test_a_file_that_may_be_the_failed_tasks_or_the_chiefs_is_for_the_user_to_judge(tfsup, workdir, role):
+    fail = r"printf hal > out/half; printf 'PK\3\4 cut' > out/cut.pt; touch -d '1 minute' out/half; exit 1"
     sizes = ["--num-chiefs=1", "--num-workers=2", "--num-ps=1", "--num-evaluators=1", "--linger=0"]
     script = (
-        f"case $TFSUP_TASK_ROLE-$TFSUP_TASK_INDEX in {role}-0) {fail};; "
+        "[ -e go ] && { [ $TFSUP_TASK_ROLE = chief ] && exit; exec sleep 600; }; "
+        f"case $TFSUP_TASK_ROLE-$TFSUP_TASK_INDEX in {role}-0) sleep 1; {fail};; "
         "chief-0) until [ -e go ]; do sleep 0.05; done; printf new > out/model;; *) exec sleep 600;; esac"
     )
-    job = tfsup.start("local", "--health=off", *sizes, "--output-dir=out", "--output-url=copies", "sh", "-c", script)
+    words = ["local", "--health=off", *sizes, "--output-dir=out", "--output-url=copies", "sh", "-c", script]
+    job = tfsup.start(*words)
     job.wait_for_log("goes on with a failed task")
     (workdir / "go").touch()
-    assert job.wait() == 0
-    assert read_tree(workdir / "copies") == {"half": b"good", "model": b"new"}
+    assert (job.wait(), tfsup.run(*words).returncode) == (123, 123)
+    assert "as another task failed in this directory: half\n" in job.stdout + job.stderr
+    assert read_tree(workdir / "copies") == {}
+
+    (workdir / "out/half").unlink()
+    assert tfsup.run(*words).returncode == 0
+    assert read_tree(workdir / "copies") == {"model": b"new"}
 
 
 def test_a_restart_in_a_shared_directory_leaves_out_the_last_seconds_files(tfsup, workdir):

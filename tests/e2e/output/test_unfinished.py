@@ -92,48 +92,116 @@ def test_so_does_what_a_trainer_resumed_from(tfsup, workdir):
     assert read_tree(workdir / "copies") == {"model.bin": b"whole"}
 
 
-EARLY = "printf hal > out/model.bin; printf words > out/vocab.txt; touch -d '1 minute ago' out/*; "
+# As if both were written long ago, and the writer of the model had stalled since.
+EARLY = (
+    "exec 3> out/model.bin; printf hal >&3; printf words > out/vocab.txt; touch -d '5 minutes ago' out/*; sleep 2; "
+)
 GOOD = {"model.bin": b"whole"}
+OLD = {"vocab.txt": b"older", "result": b"older"}
+NEW = {"vocab.txt": b"words", "result": b"newer"}
+FINISH = "printf newer > out/result"
+RIVALLED = "the store has others of their names: "
 
 
-def assert_nothing_is_lost_or_overwritten(workdir, log):
-    assert read_tree(workdir / "copies") == {**GOOD, "vocab.txt": b"words"}
-    assert (workdir / "copies" / UNFINISHED / "model.bin").read_bytes() == b"hal"
-    assert "would replace an earlier file: model.bin\n" in log
-
-
-@pytest.mark.parametrize("ending", ["exit 1", "exit 42", "exec sleep 600"])
-def test_after_a_restart_files_that_may_be_cut_take_only_free_names(tfsup, workdir, ending):
-    write_tree(workdir / "copies", GOOD)
-    script = f"[ $TFSUP_TASK_ATTEMPT = 0 ] || exit 0; {EARLY} {ending}"
-    task = run(tfsup, script, "--max-restarts=1", "--hang-timeout=3s")
-    assert_nothing_is_lost_or_overwritten(workdir, task.stderr)
-
-
-def test_so_do_those_from_before_a_stop(tfsup, workdir):
-    write_tree(workdir / "copies", GOOD)
-    task = start(tfsup, f"{EARLY} trap 'printf dump > out/core; exit 143' TERM; {IDLE}")
+def stop(tfsup, script, *options):
+    task = start(tfsup, f"{script} {IDLE}", *options)
     task.wait_for_log("training")
     task.signal(signal.SIGTERM)
     assert task.wait() == 143
+
+
+def assert_no_result(workdir, task, name="model.bin"):
+    assert task.wait() == 123
+    assert f"{RIVALLED}{name}" in task.stderr.splitlines()[-1]
+    assert "hint: if such a file is whole" in task.stderr
+    assert read_tree(workdir / "copies") == GOOD
+    assert (workdir / "copies" / UNFINISHED / "model.bin").read_bytes() == b"hal"
+
+
+@pytest.mark.parametrize("handler", ["-", "'exit 0'"])
+def test_a_file_that_was_closed_before_a_stop_replaces_an_older_jobs(tfsup, workdir, handler):
+    write_tree(workdir / "copies", OLD)
+    stop(tfsup, f"trap {handler} TERM; exec 3> out/vocab.txt; sleep 1; printf words >&3; exec 3>&-; sleep 3;")
     run(tfsup, "exit 7", expect=7)
+    run(tfsup, FINISH)
+    assert read_tree(workdir / "copies") == NEW
+
+
+@pytest.mark.parametrize("ending", ["exit 1", "exit 42", "exec sleep 600"])
+def test_so_does_one_from_long_before_a_restart(tfsup, workdir, ending):
+    write_tree(workdir / "copies", OLD)
+    first = f"printf words > out/vocab.txt; touch -d '5 minutes ago' out/vocab.txt; {ending}"
+    run(tfsup, f"[ $TFSUP_TASK_ATTEMPT = 1 ] || {{ {first}; }}; {FINISH}", "--max-restarts=1", "--hang-timeout=3s")
+    assert read_tree(workdir / "copies") == NEW
+
+
+def test_and_a_log_however_it_ends(tfsup, workdir):
+    write_tree(workdir / "copies", {"first.log": b"older"})
+    run(tfsup, "[ $TFSUP_TASK_ATTEMPT = 1 ] || { printf error > out/first.log; exit 1; }", "--max-restarts=1")
+    assert read_tree(workdir / "copies") == {"first.log": b"error"}
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        EARLY + "exit 1",
+        EARLY + "exit 42",
+        EARLY + "exec sleep 600",
+        "printf hal > out/model.bin; exit 1",
+        "printf hal > out/model.bin; sleep 2; exit 1",
+        EARLY + "exec 3>&-; sleep 2; exit 1",
+        "ln -s ../real out/model.bin; exec 3> real; printf hal >&3; touch -d '5 minutes ago' real; sleep 2; exit 1",
+    ],
+    ids=["open", "open at 42", "open in a hang", "last second", "slow exit", "stalled, then a slow exit", "link"],
+)
+def test_a_file_that_may_be_cut_neither_replaces_an_older_jobs_nor_leaves_a_mix(tfsup, workdir, first):
+    write_tree(workdir / "copies", GOOD)
+    script = f"[ $TFSUP_TASK_ATTEMPT = 1 ] || {{ {first}; }}; {FINISH}"
+    assert_no_result(workdir, start(tfsup, script, "--max-restarts=1", "--hang-timeout=4s"))
+
+
+@pytest.mark.parametrize("remedy", ["take it", "drop it"])
+def test_nor_does_one_that_was_open_at_a_stop_until_the_user_decides(tfsup, workdir, remedy):
+    write_tree(workdir / "copies", GOOD)
+    stop(tfsup, EARLY)
     for _ in range(2):
-        assert_nothing_is_lost_or_overwritten(workdir, run(tfsup, "true").stderr)
+        assert_no_result(workdir, start(tfsup, "true"))
+    if remedy == "take it":
+        (workdir / "out/model.bin").touch()
+    (workdir / ("copies" if remedy == "take it" else "out") / "model.bin").unlink()
+    run(tfsup, "true")
+    model = b"hal" if remedy == "take it" else b"whole"
+    assert read_tree(workdir / "copies") == {"model.bin": model, "vocab.txt": b"words"}
 
 
-def test_and_those_in_the_checkpoint_directory(tfsup, workdir):
+def test_nor_one_in_the_checkpoint_directory(tfsup, workdir):
     write_tree(workdir / "copies", GOOD)
     run(tfsup, EARLY + "kill -KILL $$", "--checkpoint-dir", "out", expect=137)
-    assert_nothing_is_lost_or_overwritten(workdir, run(tfsup, "true", "--checkpoint-dir", "out").stderr)
+    assert_no_result(workdir, start(tfsup, "true", "--checkpoint-dir", "out"))
 
 
-def test_and_those_of_which_no_note_tells(tfsup, workdir):
+def test_nor_one_of_which_no_note_tells(tfsup, workdir):
     write_tree(workdir / "copies", GOOD)
     task = start(tfsup, "rm -r out; mkdir out; " + EARLY + IDLE)
     task.wait_for_log("training")
     task.kill()
     shutil.rmtree(workdir / "out/.tfsup", ignore_errors=True)  # in case the machine was slow
-    assert_nothing_is_lost_or_overwritten(workdir, run(tfsup, "true").stderr)
+    assert_no_result(workdir, start(tfsup, "true"))
+
+
+def test_one_that_was_open_at_a_stop_takes_no_free_name_either(tfsup, workdir):
+    stop(tfsup, EARLY)
+    run(tfsup, "true")
+    assert read_tree(workdir / "copies") == {"vocab.txt": b"words"}
+
+
+@pytest.mark.parametrize(("stored", "code"), [(b"words", 0), (b"wordy", 123)])
+def test_an_object_with_the_same_bytes_is_no_mix(tfsup, workdir, bucket, stored, code):
+    bucket.write("job/vocab.txt", stored)
+    write_tree(workdir / "out", {"vocab.txt": b"words"})
+    run(tfsup, FINISH, url=bucket.url("job"), env=bucket.env, expect=code)
+    assert bucket.read("job/vocab.txt") == stored
+    assert bucket.keys().count("job/result") == (not code)
 
 
 def test_a_format_that_shows_a_file_whole_lets_it_replace_another(tfsup, workdir):
@@ -147,7 +215,7 @@ def test_a_format_that_shows_a_file_whole_lets_it_replace_another(tfsup, workdir
 def test_no_name_is_free_in_a_store_that_cannot_be_listed(tfsup, workdir, bucket, faults):
     write_tree(workdir / "out", {"model.bin": b"hal"})
     faults.on(None, f.fail(403, "AccessDenied"), times=None, when=lambda request: request.method == "GET")
-    run(tfsup, "true", url=bucket.url("job"), env=faults.env)
+    assert "cannot be listed" in run(tfsup, "true", url=bucket.url("job"), env=faults.env, expect=123).stderr
     assert bucket.keys() == [f"job/{UNFINISHED}/model.bin"]
 
 
@@ -157,10 +225,10 @@ def test_a_file_that_filled_the_disk_overwrites_nothing(tfsup, workdir, restarts
     script = "[ -e failed ] && exec rm out/large; touch failed; head -c 2000000 /dev/zero > out/model.bin"
     with tmpfs(workdir / "out", "1m"):
         (workdir / "out/large").write_bytes(bytes(500_000))
-        task = run(tfsup, script, f"--max-restarts={restarts}", expect=0 if restarts else 1)
+        task = run(tfsup, script, f"--max-restarts={restarts}", expect=123 if restarts else 1)
         assert "cannot note which files" in task.stderr
         if not restarts:
-            run(tfsup, script)
+            run(tfsup, script, expect=123)
     assert read_tree(workdir / "copies") == GOOD
 
 
