@@ -55,13 +55,13 @@ static inline int64_t real_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Takes the place of the C library's. */
+/* Takes the place of the C library's. Time stands still, so no file looks older than the news of it. */
 int clock_gettime(clockid_t clock, struct timespec *now) // NOLINT(readability-inconsistent-declaration-parameter-name)
 {
-    if (clock != CLOCK_MONOTONIC)
+    if (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME_COARSE)
         return (int)syscall(SYS_clock_gettime, clock, now);
     int64_t ms = still_ms;
-    ms = ms ? ms : real_ms() + ahead_ms;
+    ms = clock == CLOCK_REALTIME_COARSE ? 0 : ms ? ms : real_ms() + ahead_ms;
     *now = (struct timespec){ms / 1000, ms % 1000 * 1000000};
     return 0;
 }

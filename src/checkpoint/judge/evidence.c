@@ -364,7 +364,7 @@ static enum evidence while_running(struct judge *judge, const struct pending *pe
     if (by_steps && (pending->first || moment == MOMENT_SECOND ||
                      !(layout == LAYOUT_WHOLE || judge->shared || judge_has_waited(judge, judge->wrote_ms + LAPSE_MS))))
         return EVIDENCE_NONE;
-    if (moment == MOMENT_ANY && !judge_has_waited(judge, judge->wrote_ms + PAUSE_MS))
+    if (moment == MOMENT_ANY && !judge_has_waited(judge, judge->wrote_ms + NEWS_PAUSE_MS))
         return lacks(judge, -1, "a save is under way");
     return by_shape(judge, pending, layout, moment);
 }
@@ -479,6 +479,8 @@ static void give_verdict(struct judge *judge, const struct pending *pending, enu
     if (pending->state && !shape_news_is_minor(&judge->shape, MINOR_FACTOR))
         verdict->step = judge->step;
 
+    if (judge->unordered && judge->has_steps && (evidence == EVIDENCE_STEP || evidence == EVIDENCE_FORMAT))
+        shape_unite(&judge->shape);
     if (judge->unordered)
         shape_level(&judge->shape);
     if (evidence == EVIDENCE_STEP || evidence == EVIDENCE_EXIT || evidence == EVIDENCE_MARKER ||

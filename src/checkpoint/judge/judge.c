@@ -79,12 +79,11 @@ static bool stands_before_write(struct judge *judge, uint32_t rank)
     const struct news *next = next_of(task);
     if (!next || !next->path)
         return false;
-    if (!task->again_ping && judge->count > 1 && !judge->marker && !judge->shared &&
-        writes_begin_again(judge, rank, next))
+    if (!task->again_ping && judge->count > 1 && !judge->shared && writes_begin_again(judge, rank, next))
         task->again_ping = ++judge->wants.ping;
     task->skips_marker |=
         judge->marked && !task->markers && task->ping >= judge->wants.ping && writes_begin_again(judge, rank, next);
-    return task->again_ping || task->at_step || task->skips_marker ||
+    return task->again_ping || (task->at_step && !judge->marker) || task->skips_marker ||
            (task_is_past_marker(judge, task) && next->kind != NEWS_REMOVE);
 }
 

@@ -14,7 +14,7 @@ void news_done(struct news *news)
 #define FLAGS(news)                                                                                                    \
     {                                                                                                                  \
         &(news)->temporary, &(news)->resumed, &(news)->owns, &(news)->shares, &(news)->remote, &(news)->replaces,      \
-            &(news)->background, &(news)->moved, &(news)->counted, &(news)->replicated                                 \
+            &(news)->background, &(news)->moved, &(news)->counted, &(news)->replicated, &(news)->late                  \
     }
 
 void news_encode(const struct news *news, struct buf *out)
@@ -27,8 +27,10 @@ void news_encode(const struct news *news, struct buf *out)
     wire_put_u32(out, bits);
     wire_put_u64(out, news->position);
     wire_put_u64(out, (uint64_t)news->at_ms);
-    if (has_path(news->kind))
+    if (has_path(news->kind)) {
         wire_put_text(out, news->path);
+        wire_put_u64(out, (uint64_t)news->age_ms);
+    }
     if (news->kind == NEWS_CLOSE) {
         wire_put_u8(out, (uint8_t)news->proof);
         wire_put_u64(out, news->size);
@@ -51,8 +53,10 @@ void news_decode(struct wire *in, struct news *news)
         *flags[i] = bits >> i & 1;
     news->position = wire_u64(in);
     news->at_ms = wire_time(in);
-    if (has_path(news->kind))
+    if (has_path(news->kind)) {
         news->path = mem_strdup(wire_text(in));
+        news->age_ms = wire_time(in);
+    }
     if (news->kind == NEWS_CLOSE) {
         news->proof = (enum proof)wire_enum(in, PROOF_TORN);
         news->size = wire_u64(in);

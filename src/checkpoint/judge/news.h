@@ -4,6 +4,9 @@
 #include "tfsup/base/wire.h"
 #include "tfsup/protocol/generation.h"
 
+/* A task that writes nothing for so long may have ended a save. */
+enum { NEWS_PAUSE_MS = 50 };
+
 enum news_kind {
     NEWS_BEGIN, /* the first, and again from a watcher that takes over */
     NEWS_OPEN,  /* a file is being written */
@@ -36,6 +39,8 @@ struct news {
     bool remote;  /* begin: on that file system, one machine hears nothing of another's writes */
 
     bool replaces;        /* open, close: the path had a version */
+    bool late;            /* open, close: a step or a pause before it may have gone unseen */
+    int64_t age_ms;       /* open, close: it had been begun so long before */
     bool background;      /* close: it was open across a step */
     bool replicated;      /* close: it is the index of a save that would be the same on every task */
     bool moved;           /* remove: it lives on under another name */

@@ -6,7 +6,6 @@
 #include "tfsup/base/clock.h"
 
 enum {
-    PAUSE_MS = 50,    /* a task that writes nothing for so long may have ended a save */
     PROOF_MS = 1000,  /* a close may be a trainer's death, unless that lives so long after it */
     REST_MS = 10000,  /* a save of no known shape */
     LAPSE_MS = 60000, /* with no step for so long, the trainer may be past training */

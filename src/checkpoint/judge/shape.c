@@ -5,7 +5,7 @@
 
 #include "../directory/names.h"
 #include "numbers.h"
-#include "tfsup/base/limits.h"
+#include "series.h"
 
 enum {
     RESTLESS_REWRITES = 20, /* of one path with no pause: these are saves in a row, and not one */
@@ -13,51 +13,7 @@ enum {
     MISSES_MAX = 2,
     SMALL_SHARE = 64,
     STALLED_MS = 10000,
-    VALUES_MAX = 3 * LIMIT_CHECKPOINT_FILES,
 };
-
-/* The paths of one task that differ only in their numbers. */
-struct series {
-    char *key;
-    uint32_t kept;       /* a bit for each number that has come back */
-    struct strlist last; /* the numbers of its last path */
-    struct seen {
-        char *path;
-        uint64_t burst;
-    } * seen; /* each of its paths */
-    size_t seen_count;
-};
-
-/* A number that a series has had in one place, with a count; or one of its paths, with its place in `seen` from 1. */
-struct value {
-    char *key;
-    size_t index;
-};
-
-static void free_name(void *thing)
-{
-    struct name *name = thing;
-    free(name->key);
-    free(name->path);
-    free(name);
-}
-
-static void free_series(void *thing)
-{
-    struct series *series = thing;
-    for (size_t i = 0; i < series->seen_count; i++)
-        free(series->seen[i].path);
-    free(series->seen);
-    strlist_done(&series->last);
-    free(series->key);
-    free(series);
-}
-
-static void free_value(void *thing)
-{
-    free(((struct value *)thing)->key);
-    free(thing);
-}
 
 static uint32_t add_set(struct shape *shape)
 {
@@ -74,136 +30,16 @@ void shape_init(struct shape *shape)
 
 void shape_done(struct shape *shape)
 {
-    table_done(&shape->by_key, free_name);
-    table_done(&shape->series, free_series);
-    table_done(&shape->values, free_value);
-    free((void *)shape->names);
+    series_done(shape);
     free(shape->sets);
     *shape = (struct shape){0};
 }
 
-static char *key_of(uint32_t rank, const char *path, uint32_t kept)
-{
-    auto_free char *pattern = numbers_pattern(path, kept);
-    return mem_format("%u %s", rank, pattern);
-}
-
-static struct series *series_of(struct shape *shape, uint32_t rank, const char *path)
-{
-    auto_free char *key = key_of(rank, path, 0);
-    struct series *series = table_find(&shape->series, key);
-    if (!series) {
-        series = mem_alloc(1, sizeof *series);
-        series->key = take_pointer(&key);
-        table_add(&shape->series, series);
-    }
-    return series;
-}
-
-struct name *shape_find(const struct shape *shape, uint32_t rank, const char *path)
-{
-    auto_free char *bare = key_of(rank, path, 0);
-    const struct series *series = table_find(&shape->series, bare);
-    auto_free char *key = key_of(rank, path, series ? series->kept : 0);
-    return table_find(&shape->by_key, key);
-}
-
-static struct name *name_for(struct shape *shape, uint32_t rank, const char *path)
-{
-    struct name *name = shape_find(shape, rank, path);
-    if (name)
-        return name;
-    name = mem_alloc(1, sizeof *name);
-    name->key = key_of(rank, path, series_of(shape, rank, path)->kept);
-    name->pattern = strchr(name->key, ' ') + 1;
-    name->rank = rank;
-    /* In a folder of its own, a save's settings are as much a part of it as its weights. */
-    name->describes = name_only_describes(path) && !name_save_length(path, true);
-    table_add(&shape->by_key, name);
-    *ARRAY_ADD(shape->names, shape->count) = name;
-    return name;
-}
-
 void shape_note_backup(struct shape *shape, uint32_t rank, const char *path)
 {
-    struct name *name = name_for(shape, rank, path);
+    struct name *name = series_name(shape, rank, path);
     name->describes = true;
     name->set = SET_LOOSE;
-}
-
-static bool is_in_set(const struct name *name)
-{
-    return name->set > SET_LOOSE;
-}
-
-/* Each path that the series has had becomes a name of its own, in the place of the one that stood for them all. */
-static void keep_numbers(struct shape *shape, struct series *series, uint32_t kept, const struct shape_write *write)
-{
-    auto_free struct name **before = (struct name **)mem_alloc(series->seen_count, sizeof(struct name *));
-    for (size_t i = 0; i < series->seen_count; i++)
-        before[i] = shape_find(shape, write->rank, series->seen[i].path);
-    series->kept |= kept;
-
-    for (size_t i = 0; i < series->seen_count; i++) {
-        const struct name *old = before[i];
-        if (!old)
-            continue;
-        struct name *name = name_for(shape, write->rank, series->seen[i].path);
-        bool under_way = is_in_set(old) && !old->inherited && old->burst == write->burst;
-        bool written = series->seen[i].burst == write->burst;
-        name->set = old->set;
-        name->turn = old->turn - (under_way && !written);
-        name->turns = 1;
-        name->repeats = old->rewrites;
-        name->burst = series->seen[i].burst;
-        name->inherited = old->inherited;
-        name->settled = old->settled;
-        name->saved = old->saved;
-        name->background = old->background;
-        name->news = old->news;
-    }
-    for (size_t i = 0; i < series->seen_count; i++)
-        if (before[i])
-            before[i]->set = SET_LOOSE;
-}
-
-/* Returns the thing that the table has for this key. A new one has index 0, and past the limit there is none. */
-static struct value *value_of(struct shape *shape, char *key)
-{
-    struct value *value = table_find(&shape->values, key);
-    if (value || shape->values.count >= VALUES_MAX) {
-        free(key);
-        return value;
-    }
-    value = mem_alloc(1, sizeof *value);
-    value->key = key;
-    table_add(&shape->values, value);
-    return value;
-}
-
-static void note_numbers(struct shape *shape, const struct shape_write *write)
-{
-    struct series *series = series_of(shape, write->rank, write->path);
-    struct strlist numbers = {0};
-    uint32_t came_back = 0;
-    numbers_list(write->path, &numbers);
-    for (size_t i = 0; i < numbers.count; i++) {
-        struct value *value = value_of(shape, mem_format("%s\n%zu %s", series->key, i, numbers.items[i]));
-        if (value && value->index++ && i < series->last.count && strcmp(series->last.items[i], numbers.items[i]) != 0)
-            came_back |= UINT32_C(1) << i;
-    }
-    strlist_done(&series->last);
-    series->last = numbers;
-    if (!write->unordered && (came_back & ~series->kept))
-        keep_numbers(shape, series, came_back, write);
-
-    struct value *path = numbers.count ? value_of(shape, mem_format("%u\t%s", write->rank, write->path)) : NULL;
-    if (path && !path->index) {
-        *ARRAY_ADD(series->seen, series->seen_count) = (struct seen){.path = mem_strdup(write->path)};
-        path->index = series->seen_count;
-    }
-    if (path)
-        series->seen[path->index - 1].burst = write->burst;
 }
 
 void shape_load(struct shape *shape, const struct stored_shape *stored, const struct strlist *files, size_t newest)
@@ -213,13 +49,8 @@ void shape_load(struct shape *shape, const struct stored_shape *stored, const st
         alone &= !stored->names[i].rank;
     for (size_t i = 0; i < stored->count; i++) {
         const struct shape_name *known = &stored->names[i];
-        auto_strlist struct strlist numbers = {0};
-        struct series *series = series_of(shape, known->rank, known->pattern);
-        numbers_list(known->pattern, &numbers);
-        for (size_t n = 0; n < numbers.count; n++)
-            series->kept |= (uint32_t)(*numbers.items[n] != '*') << n;
-
-        struct name *name = name_for(shape, known->rank, known->pattern);
+        series_keep(shape, known->rank, known->pattern);
+        struct name *name = series_name(shape, known->rank, known->pattern);
         name->set = !known->set ? SET_NEW : known->set <= stored->count ? SET_LOOSE + known->set : SET_LOOSE;
         while (shape->set_count <= name->set)
             add_set(shape);
@@ -231,9 +62,9 @@ void shape_load(struct shape *shape, const struct stored_shape *stored, const st
     }
     /* Only the leader's numbers are known, and its names must not part ways with their like on other tasks. */
     for (size_t i = 0; alone && i < files->count; i++) {
-        note_numbers(shape, &(struct shape_write){.path = files->items[i]});
+        series_note(shape, &(struct shape_write){.path = files->items[i]});
         if (!stored->tasks && i >= newest) {
-            struct name *name = name_for(shape, 0, files->items[i]);
+            struct name *name = series_name(shape, 0, files->items[i]);
             name->sharded = name->repeats |= name->turns;
             name->turns = 1;
             name->inherited = name->settled = name->saved = true;
@@ -382,9 +213,19 @@ static bool does_over(const struct shape *shape, const struct name *name, const 
     return write->by_steps;
 }
 
+/* TensorFlow writes its state file again once it has deleted an old save, however long that takes. */
+static bool follows_deletion(const struct shape *shape, const struct name *name, const struct shape_write *write)
+{
+    for (size_t i = 0; write->after == name && strcmp(name_of(write->path), STATE_FILE) == 0 && i < shape->count; i++)
+        if (shape->names[i] != name && shape->names[i]->rank == name->rank &&
+            strstr(shape->names[i]->pattern, ".data-"))
+            return true;
+    return false;
+}
+
 bool shape_is_repeat(const struct shape *shape, const struct name *name, const struct shape_write *write)
 {
-    if (write->is_last && name->set == SET_NEW && name->news)
+    if ((write->is_last && name->set == SET_NEW && name->news) || follows_deletion(shape, name, write))
         return true;
     if (!name->turns || name->inherited || name->burst != write->burst)
         return false;
@@ -400,20 +241,18 @@ bool shape_is_repeat(const struct shape *shape, const struct name *name, const s
 
 struct name *shape_approach(struct shape *shape, const struct shape_write *write, enum turn *turn)
 {
-    note_numbers(shape, write);
-    struct name *name = name_for(shape, write->rank, write->path);
+    series_note(shape, write);
+    struct name *name = series_name(shape, write->rank, write->path);
     *turn = TURN_GOES_ON;
     if (name->withdrawn) /* twice is a habit */
         name->set = SET_LOOSE;
     if (!name->turns || name->set == SET_LOOSE || (name->set == SET_NEW && name->open) ||
         shape_is_repeat(shape, name, write))
         return name;
-    if (is_behind(shape, name) && write->unordered)
-        return name;
     if (is_behind(shape, name)) {
-        if (shape->sets[name->set].turn - name->turn > LATE_TURNS)
+        if (!write->unordered && shape->sets[name->set].turn - name->turn > LATE_TURNS)
             name->set = SET_LOOSE;
-        else if (write->is_first && !write->may_start_over)
+        else if (!write->unordered && write->is_first && !write->may_start_over)
             drop_missing(shape, name->set, name);
         return name;
     }
@@ -596,10 +435,16 @@ bool shape_news_is_minor(const struct shape *shape, unsigned factor)
 void shape_learn(struct shape *shape, bool with_background)
 {
     bool known = false, first = false;
+    /* All the news is of this save, though a watcher that has missed a turn counts fewer. */
+    for (size_t i = 0; i < shape->count; i++) {
+        struct name *name = shape->names[i];
+        if (name->news && is_in_set(name))
+            name->turn = shape->sets[name->set].turn;
+        name->owed *= !name->news;
+        name->owed_passes *= !name->news;
+    }
     for (size_t i = 0; i < shape->count; i++) {
         const struct name *name = shape->names[i];
-        shape->names[i]->owed *= !name->news;
-        shape->names[i]->owed_passes *= !name->news;
         if (is_behind(shape, name))
             drop_missing(shape, name->set, NULL);
         known |= name->news && is_in_set(name) && !name->describes;
@@ -627,4 +472,17 @@ void shape_level(struct shape *shape)
 {
     for (size_t i = 0; i < shape->count; i++)
         shape->names[i]->turn = shape->sets[shape->names[i]->set].turn;
+}
+
+void shape_unite(struct shape *shape)
+{
+    uint32_t set = SET_NEW;
+    for (size_t i = 0; i < shape->count; i++)
+        if (shape->names[i]->news && is_in_set(shape->names[i]) && !shape->names[i]->describes)
+            set = shape->names[i]->set;
+    for (size_t i = 0; set != SET_NEW && i < shape->count; i++) {
+        struct name *name = shape->names[i];
+        if (name->news && name->set != SET_LOOSE && !name->describes && !name->open && !name->background)
+            name->set = set;
+    }
 }

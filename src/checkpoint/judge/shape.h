@@ -40,11 +40,17 @@ struct name {
     bool settled;                 /* new, but not of the first save that is under way */
     bool withdrawn;               /* its file of this turn was deleted at once */
 
+    bool unmarked;   /* it has come again with no marker between, so it has a cadence of its own */
     bool early;      /* new, and written just ahead of the turn that is about to begin */
     bool news;       /* written since the last whole save */
     bool background; /* it has been open across a step */
     unsigned open;
 };
+
+static inline bool is_in_set(const struct name *name)
+{
+    return name->set > SET_LOOSE;
+}
 
 struct shape {
     struct table by_key, series, values;
@@ -116,3 +122,5 @@ void shape_learn(struct shape *shape, bool with_background);
 void shape_settle(struct shape *shape);
 /* After writes were missed: takes all sets as whole. */
 void shape_level(struct shape *shape);
+/* And makes one set of the news, since its order could not show what belongs together. */
+void shape_unite(struct shape *shape);

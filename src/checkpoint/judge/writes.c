@@ -5,7 +5,6 @@
 #include "../directory/names.h"
 #include "parts.h"
 
-/* A file that is smaller may be a count of steps, which has a cadence of its own. */
 enum { SMALL_BYTES = 4096 };
 
 static struct record *find_record(const struct judge *judge, uint32_t rank, const char *path)
@@ -37,14 +36,14 @@ static bool has_paused(const struct judge *judge, uint32_t rank, const struct na
     const struct task_view *task = &judge->tasks[rank];
     if (goes_by_steps(judge, rank, name))
         return task->stepped_at >= task->wrote_at && task->at_step;
-    return news->at_ms - task->wrote_at >= PAUSE_MS;
+    return news->at_ms - task->wrote_at >= NEWS_PAUSE_MS;
 }
 
 static void note_pause(struct judge *judge, uint32_t rank, const struct name *name, const struct news *news)
 {
     struct task_view *task = &judge->tasks[rank];
-    if (task->at_step || news->at_ms - task->wrote_at >= PAUSE_MS)
-        task->began_at = news->at_ms;
+    if (task->at_step || news->at_ms - task->wrote_at >= NEWS_PAUSE_MS)
+        task->began_at = news->at_ms - news->age_ms;
     if (!has_paused(judge, rank, name, news))
         return;
     task->burst++;
@@ -119,12 +118,18 @@ static void forget_debris(struct judge *judge, const struct name *again)
     }
 }
 
+/* Such as a count of steps, which is no part of the marked saves. */
+static bool is_tally(const struct judge *judge, const struct name *name)
+{
+    return judge->marker && name->unmarked && name->bytes < SMALL_BYTES;
+}
+
 bool writes_begin_again(const struct judge *judge, uint32_t rank, const struct news *news)
 {
     const struct task_view *task = &judge->tasks[rank];
     const struct name *name =
         news->kind == NEWS_REMOVE || news->temporary ? NULL : shape_find(&judge->shape, rank, news->path);
-    if (!name || !name->news || name->open || name->describes || name->restless)
+    if (!name || !name->news || name->open || name->describes || name->restless || is_tally(judge, name))
         return false;
     const struct shape_write write = {rank, news->path, .burst = task->burst + has_paused(judge, rank, name, news),
                                       .by_steps = goes_by_steps(judge, rank, name), .after = task->last_name};
@@ -141,6 +146,8 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
         check_steps_go_on(judge, task, known, news);
         note_pause(judge, rank, known, news);
         find_boundary(judge, rank, known, news->path);
+        /* Nobody can tell whether this is more of one save, or the next. */
+        judge->unordered |= news->late && known && known->news && !known->describes && !known->background;
         /* A handler of the stop signal may break a save off, and begin another. */
         bool interrupts = task->stopping && judge->interrupted;
         bool in_a_save =
@@ -160,8 +167,10 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
         name = shape_approach(&judge->shape, &write, &turn);
         judge->unordered |= (interrupts && turn != TURN_GOES_ON) ||
                             (task->stopping && name->set == SET_NEW && name->news && name->burst != task->burst);
-        if (turn != TURN_GOES_ON && known && known->news && known->bytes >= SMALL_BYTES)
-            judge->overran_marker = (int)rank;
+        if (turn != TURN_GOES_ON && name->news) {
+            name->unmarked |= !judge->marked;
+            judge->overran_marker = is_tally(judge, name) || name->describes ? judge->overran_marker : (int)rank;
+        }
         if (turn != TURN_GOES_ON) {
             judge->writer = rank;
             judge->gap.turns++;
@@ -199,14 +208,14 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
                               .proven = true,
 
                               .replaces = news->replaces,
-                              .opened_at = news->at_ms,
+                              .opened_at = news->at_ms - news->age_ms,
                               .opened_ms = judge->now_ms,
                               .position = position,
                               .burst = task->burst};
     table_add(&judge->records, record);
     record_hold(record, true);
     if (turn != TURN_GOES_ON)
-        task->began_at = news->at_ms;
+        task->began_at = news->at_ms - news->age_ms;
     note_activity(judge, rank, name, news);
     return record;
 }
@@ -243,8 +252,8 @@ static void on_close(struct judge *judge, uint32_t rank, struct news *news)
     strlist_sort(&record->needs);
     shape_closed(&judge->shape, name, news->size, judge->now_ms);
 
-    if (judge->marked && task->ping >= judge->wants.ping && !task->at_marker && news->size >= SMALL_BYTES &&
-        !name->describes)
+    if (judge->marked && task->ping >= judge->wants.ping && !task->at_marker &&
+        (news->size >= SMALL_BYTES || (name->saved && !is_tally(judge, name))) && !name->describes)
         judge->overran_marker = (int)rank;
     bool is_marker = judge->marker && name_matches(news->path, false, judge->marker);
     if (is_marker) {
@@ -266,8 +275,8 @@ static void on_remove(struct judge *judge, uint32_t rank, const struct news *new
     struct task_view *task = &judge->tasks[rank];
     struct record *record = find_record(judge, rank, news->path);
     struct name *name = record ? record->name : NULL;
-    bool at_once = news->at_ms - task->wrote_at < PAUSE_MS || (record && (record->open || record->torn));
-    if (name && !news->moved && at_once && strcmp(name->path, news->path) == 0)
+    bool at_once = news->at_ms - task->wrote_at < NEWS_PAUSE_MS || (record && (record->open || record->torn));
+    if (name && !news->moved && at_once && record->burst == task->burst && strcmp(name->path, news->path) == 0)
         shape_withdraw(name);
     if (record)
         record_drop(judge, record);
@@ -356,7 +365,7 @@ static void on_begin(struct judge *judge, uint32_t rank, const struct news *news
     task->has_files |= news->owns;
     task->at_step = false;
     task->burst_position = news->position;
-    task->wrote_at = task->stepped_at = news->at_ms - PAUSE_MS;
+    task->wrote_at = task->stepped_at = news->at_ms - NEWS_PAUSE_MS;
     judge->shared |= news->shares;
     judge->remote |= news->remote;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "../directory/names.h"
+#include "lag.h"
 #include "tfsup/base/clock.h"
 #include "verdict_note.h"
 
@@ -123,6 +124,12 @@ static void on_log(struct watch *watch, struct entry *entry, const struct change
     version->appended = watch->logs_grew = true;
 }
 
+/* Another machine's clock may have stamped a remote file, and a rename begins nothing at the file's birth. */
+static int64_t age_of(const struct watch *watch, const struct entry *entry, bool moved)
+{
+    return watch->observer.remote ? 0 : lag_age_ms(watch->config.dir, entry->path, !entry->version && !moved);
+}
+
 static void on_open(struct watch *watch, struct entry *entry, bool in_place)
 {
     if (entry->version && in_place) {
@@ -137,7 +144,9 @@ static void on_open(struct watch *watch, struct entry *entry, bool in_place)
     entries_tell(watch, (struct news){.kind = NEWS_OPEN,
                                       .path = entry->path,
                                       .temporary = entry->temporary,
-                                      .replaces = entry->version != NULL});
+                                      .replaces = entry->version != NULL,
+                                      .late = watch->lag.missed_step || watch->lag.missed_pause,
+                                      .age_ms = age_of(watch, entry, false)});
 }
 
 static void on_close(struct watch *watch, struct entry *entry, struct sighting *sighting)
@@ -149,6 +158,10 @@ static void on_close(struct watch *watch, struct entry *entry, struct sighting *
     struct news news = {.kind = NEWS_CLOSE,
                         .path = entry->path,
                         .replaces = entry->version != NULL,
+                        .late = watch->lag.missed_step || watch->lag.missed_pause,
+                        .age_ms = entry->open || (change->moved && change->kind == CHANGE_FOUND)
+                                      ? 0
+                                      : age_of(watch, entry, change->moved || capture->linked),
                         .background = late || (entry->open && entry->opened_step != watch->steps.highest),
                         .proof = capture->proof != PROOF_TORN && change->moved ? PROOF_WHOLE : capture->proof,
                         .replicated = capture->replicated,
@@ -198,6 +211,15 @@ static void on_folder_gone(struct watch *watch, const struct change *change)
         return;
     /* With its last file, so that no verdict falls between the two. */
     versions_note_removal(&watch->versions, change->path, watch->position);
+}
+
+/* A whole save may have come and gone in it unseen, so it parts the steps before it from those after. */
+static void on_new_folder(struct watch *watch, const struct change *change)
+{
+    bool was_at_step = watch->at_step;
+    leave_step(watch);
+    if (was_at_step)
+        entries_tell(watch, (struct news){.kind = NEWS_REMOVE, .path = change->path, .temporary = true});
 }
 
 /* A temporary name has no versions. It only shows that a save is under way, and whether that spans a step. */
@@ -285,6 +307,10 @@ void entries_apply(struct watch *watch, struct sighting *sighting)
     }
     if (change->temporary) {
         on_temporary(watch, change);
+        return;
+    }
+    if (change->folder && change->kind == CHANGE_FOUND) {
+        on_new_folder(watch, change);
         return;
     }
     if (change->folder) {

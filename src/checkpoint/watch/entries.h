@@ -18,8 +18,9 @@ struct entry {
 struct sighting {
     const struct change *change;
     struct capture capture;
-    bool is_open; /* found, and some process writes to it */
-    bool stale;   /* a later change makes the capture worthless */
+    bool is_open;  /* found, and some process writes to it */
+    bool vanished; /* before it could be captured */
+    bool stale;    /* a later change makes the capture worthless */
 };
 
 void entry_free(void *entry);

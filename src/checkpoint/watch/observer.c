@@ -124,6 +124,7 @@ struct search {
     struct changes *changes;
     struct strlist *unreadable;
     bool moved, polled;
+    int64_t folders_ns, files_ns; /* the last change among those that it has found */
 };
 
 /* Before the folder is listed, so that what the listing misses causes an event. */
@@ -150,18 +151,22 @@ static void watch_folder(void *context, const char *path)
 
 static int note_found(void *context, const struct folder *folder, struct err *err)
 {
-    const struct search *search = context;
+    struct search *search = context;
+    struct stat info;
     (void)err;
+    if (fstat(folder->fd, &info) == 0 && stamp_of(&info).mtime_ns > search->folders_ns)
+        search->folders_ns = stamp_of(&info).mtime_ns;
     for (size_t i = 0; i < folder->files.count + folder->links.count; i++) {
         const char *name =
             i < folder->files.count ? folder->files.items[i] : folder->links.items[i - folder->files.count];
-        struct stat info;
         if (fstatat(folder->fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         struct change *change = add_change(search->changes, CHANGE_FOUND, folder->path, name);
         change->stamp = stamp_of(&info);
         change->moved = search->moved;
         change->polled = search->polled;
+        if (change->stamp.ctime_ns > search->files_ns)
+            search->files_ns = change->stamp.ctime_ns;
     }
     return 0;
 }
@@ -247,9 +252,17 @@ static void on_folder_event(struct observer *observer, const struct inotify_even
     struct err left_to_the_next_walk;
     if (event->mask & (IN_DELETE | IN_MOVED_FROM))
         forget_folder(observer, folder, changes, event->mask & IN_MOVED_FROM);
+    struct search search = {observer, changes, .moved = event->mask & IN_MOVED_TO};
     if (event->mask & (IN_CREATE | IN_MOVED_TO))
-        search_from(&(struct search){observer, changes, .moved = event->mask & IN_MOVED_TO}, folder,
-                    &left_to_the_next_walk);
+        search_from(&search, folder, &left_to_the_next_walk);
+    if (!(event->mask & IN_CREATE))
+        return;
+    /* Until it was watched, files may have come and gone in it. Only its own time tells of those. */
+    struct change *arrival = add_change(changes, CHANGE_FOUND, folder, "");
+    arrival->folder = true;
+    arrival->stamp.mtime_ns = !search.folders_ns                    ? INT64_MAX
+                              : search.folders_ns > search.files_ns ? search.folders_ns + 1
+                                                                    : 0;
 }
 
 static void on_event(struct observer *observer, const struct inotify_event *event, struct changes *changes)
@@ -272,6 +285,10 @@ static void on_event(struct observer *observer, const struct inotify_event *even
         struct change *arrival = add_change(changes, CHANGE_MOVED_IN, path, "/");
         arrival->folder = true;
         arrival->cookie = event->cookie;
+        struct stat info;
+        auto_free char *whole = mem_format("%s/%s", observer->dir, path);
+        if (lstat(whole, &info) == 0)
+            arrival->stamp = stamp_of(&info);
     }
     if (folder && !temporary) {
         on_folder_event(observer, event, path, changes);

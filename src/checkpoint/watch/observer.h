@@ -22,7 +22,8 @@ struct change {
     bool moved;  /* it came or went by a rename, or its folder did */
     bool polled; /* found by a walk that no event has caused */
     uint32_t cookie;
-    struct stamp stamp; /* found */
+    struct stamp
+        stamp; /* found, or a folder that is moved in. For a new folder, only since when it has held what was found */
 };
 
 struct changes {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "../directory/names.h"
-#include "entries.h"
+#include "lag.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
 
@@ -41,7 +41,7 @@ static void index_changes(struct table *index, const struct changes *changes, bo
 {
     for (size_t i = 0; i < changes->count; i++) {
         const struct change *change = &changes->items[i];
-        if (steps ? change->kind != CHANGE_STEP : change->kind > CHANGE_FOUND)
+        if (steps ? change->kind != CHANGE_STEP : change->kind > CHANGE_FOUND && change->kind != CHANGE_FOLDER_GONE)
             continue;
         struct latest *latest = table_find(index, change->path);
         if (!latest) {
@@ -108,6 +108,7 @@ static void capture_all(struct watch *watch, const struct changes *batch, const 
         const struct entry *entry = table_find(&watch->entries, change->path);
         capture_take(&sighting->capture, root, watch->config.dir, watch->config.exclude, change->path,
                      entry && entry->structured);
+        sighting->vanished = !sighting->capture.exists && !sighting->capture.unfit;
         if (++pins > watch->versions.pins_max)
             fd_close(&sighting->capture.fd);
         if ((change->kind == CHANGE_CLOSED || change->kind == CHANGE_FOUND) && name_kind(change->path) != FILE_LOG)
@@ -143,6 +144,29 @@ static void on_step(struct watch *watch, const char *name, uint64_t number)
         entries_tell_step(watch);
 }
 
+/* Which steps of a batch may have come before a write that stands ahead of them in it. */
+struct doubt {
+    size_t until;     /* those before this place */
+    int64_t found_ns; /* and those from before this time */
+};
+
+/* `later` has overtaken the change, if any has. What became of its path is known from the place `known_at` on. */
+static void note_doubt(struct watch *watch, struct doubt *doubt, const struct sighting *sighting,
+                       const struct change *later, size_t known_at)
+{
+    const struct change *change = sighting->change;
+    bool listed = change->kind == CHANGE_FOUND && !change->moved;
+    /* A link has no close, so one that is gone by now would seem to stay open. */
+    bool relinked = change->kind == CHANGE_CREATED && later && later->kind == CHANGE_CREATED;
+    if (((listed && (later || sighting->is_open)) || relinked) && known_at > doubt->until)
+        doubt->until = known_at;
+    if (listed && !later && change->stamp.mtime_ns > doubt->found_ns)
+        doubt->found_ns = change->stamp.mtime_ns;
+    /* A save's folder that has come and gone puts this task's count of saves behind. */
+    if (listed && later && later->kind == CHANGE_FOLDER_GONE && !later->moved && name_save_length(change->path, false))
+        entries_tell(watch, (struct news){.kind = NEWS_GAP});
+}
+
 static void handle_batch(struct watch *watch)
 {
     auto_done(changes_done) struct changes batch = watch->next;
@@ -157,12 +181,13 @@ static void handle_batch(struct watch *watch)
             readings[i] = steps_read(&watch->steps, batch.items[i].path);
     if (files.count || last_write(&batch) >= 0 || !steps.count)
         capture_all(watch, &batch, &files, sightings);
+    lag_note(watch, sightings, batch.count);
 
     observer_read(&watch->observer, &watch->next);
     index_changes(&files, &watch->next, false);
     index_changes(&steps, &watch->next, true);
     ptrdiff_t written_until = last_write(&watch->next) >= 0 ? PTRDIFF_MAX : last_write(&batch);
-    int64_t found_ns = 0;
+    struct doubt doubt = {0};
 
     for (size_t i = 0; i < batch.count; i++) {
         const struct change *change = &batch.items[i];
@@ -171,22 +196,23 @@ static void handle_batch(struct watch *watch)
             steps_end(&watch->steps, change->path);
         } else if (change->kind == CHANGE_STEP) {
             /* The number may be a later step's, and a new folder may have been listed after that. */
-            if (readings[i].number && found_ns <= readings[i].written_ns &&
-                (written_until < (ptrdiff_t)i || is_latest(&steps, change)))
+            watch->lag.missed_step = !readings[i].number || i < doubt.until ||
+                                     doubt.found_ns > readings[i].written_ns ||
+                                     (written_until > (ptrdiff_t)i && !is_latest(&steps, change));
+            if (!watch->lag.missed_step)
                 on_step(watch, change->path, readings[i].number);
         } else {
             if (!sighting->change)
                 *sighting = (struct sighting){change, .capture = CAPTURE_NONE};
             const struct latest *latest = table_find(&files, change->path);
-            sighting->stale =
-                latest && latest->change != change &&
-                !(change->kind == CHANGE_TOUCHED && latest->change >= batch.items && latest->change < change);
+            bool in_batch = latest && latest->change >= batch.items && latest->change < batch.items + batch.count;
+            size_t last = in_batch ? (size_t)(latest->change - batch.items) : batch.count;
+            sighting->stale = latest && last != i && !(change->kind == CHANGE_TOUCHED && last < i);
             if (sighting->stale)
                 capture_done(&sighting->capture);
-            if (change->kind == CHANGE_FOUND && !change->moved && interrupts_steps(change))
-                found_ns = sighting->stale || sighting->is_open ? INT64_MAX
-                           : change->stamp.mtime_ns > found_ns  ? change->stamp.mtime_ns
-                                                                : found_ns;
+            if (interrupts_steps(change))
+                note_doubt(watch, &doubt, sighting, sighting->stale ? latest->change : NULL,
+                           sighting->stale ? last : batch.count);
             entries_apply(watch, sighting);
             capture_done(&sighting->capture);
         }

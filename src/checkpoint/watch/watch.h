@@ -45,6 +45,10 @@ struct watch {
     uint64_t written_step; /* the highest at the last write */
     uint64_t told_step, wanted_step, ping;
     bool at_step;
+    struct lag {
+        bool missed_step, missed_pause; /* since the last one that was seen */
+        int64_t wrote_ms, seen_ms;      /* the last write, by its file's time and by our clock */
+    } lag;
     int64_t read_ms, stepped_ms, tell_ms, walk_ms;
     uint32_t cookie; /* of the last rename from a temporary name that was open across a step */
     char *late_folder;

@@ -1,6 +1,8 @@
 """Kills the recorded saves of real frameworks at every file operation. See "Framework traces" in docs/testing.md."""
 
+import random
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -64,3 +66,51 @@ def test_a_kill_at_any_operation_leaves_one_whole_save(tfsup, name, late, save, 
         tfsup.started.clear()
     if faults:
         pytest.fail(f"{len(faults)} of {len(trace.kills(save))} kills:\n\n" + "\n".join(faults), pytrace=False)
+
+
+def play_with_pauses(job, trace, point):
+    """As Replay.train, but it waits for no watcher. A step takes longer than the ticks of a file's time."""
+    while job.point < point:
+        if trace.operations[job.point].name == "step":
+            time.sleep(0.005)
+        elif job.point in trace.begins:
+            time.sleep(0.005 if trace.has_steps else 0.15)
+        job.play(job.point + 1)
+
+
+def check_lag(job, trace, chance):
+    task, victim = chance.choice(TASKS), chance.choice(TASKS)
+    begin, end, kill = sorted(chance.randrange(len(trace.operations) + 1) for _ in range(3))
+    begin *= chance.random() < 0.7
+    print(f"worker-{task} lags from {begin} to {end}, and worker-{victim} is killed at {kill}")
+    play_with_pauses(job, trace, begin)
+    job.settle()
+    with job.lagging(task):
+        play_with_pauses(job, trace, end)
+        time.sleep(0.04)  # a file's time cannot show that it was begun just before the stop signal
+    if chance.random() < 0.5:
+        job.settle()
+    play_with_pauses(job, trace, kill)
+    job.kill(victim)
+    saves = job.stored()
+    # A save that the watcher has slept through may be passed over. With steps, none that came after may.
+    least = trace.newest_safe(kill)
+    if trace.has_steps and least >= 0 and trace.begins[least] >= end:
+        assert max(saves, default=-1) >= least
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "seeds", [(4, 6, 10, 22, 26, 27, 32, 33), pytest.param(range(70), marks=pytest.mark.rare)], ids=["few", "many"]
+)
+def test_a_watcher_that_lags_commits_only_whole_saves(tfsup, name, seeds):
+    for seed in seeds:
+        chance = random.Random(f"{name} {seed}")
+        trace = Trace(name, chance.choice(TASKS))
+        with (
+            tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
+            Replay(tfsup, Path(folder), trace, f"--sync-interval={chance.choice([LIVE, AT_EXIT])}") as job,
+        ):
+            check_lag(job, trace, chance)
+        tfsup.started.clear()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness.disks import start_on_own_disks
 from harness.process import DEADLINE, ROOT, wait_until
+from harness.puppet import find
 from harness.traces import TASKS, load_trace, pull_views, whole_saves
 
 # A larger write is cut in two, as it would be with a model of real size.
@@ -123,6 +124,14 @@ class Replay:
             assert link.recv(1), f"the trainer failed at {operation}"
             self.point += 1
 
+    @contextlib.contextmanager
+    def lagging(self, task):
+        """That task's watcher sees nothing until the end of the block, as on a machine that is overloaded."""
+        helper = find(self.tasks[task], "tfsup-store")
+        os.kill(helper, signal.SIGSTOP)
+        yield
+        os.kill(helper, signal.SIGCONT)
+
     def settle(self):
         """Waits until all of tfsup sleeps, and so has seen what was done."""
 
@@ -134,7 +143,7 @@ class Replay:
         def sleeps():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 threads = (path for task in self.tasks for pid in family(task.pid) for path in _stats(pid))
-                return all(path.read_text().rsplit(")", 1)[1].split()[0] == "S" for path in threads)
+                return all(path.read_text().rsplit(")", 1)[1].split()[0] in "ST" for path in threads)
 
         # Twice, since a process that was looked at may be woken by one that was not yet.
         wait_until(lambda: sleeps() and sleeps(), what="tfsup to rest", interval=0.002)

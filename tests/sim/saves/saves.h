@@ -19,7 +19,7 @@ struct script {
     bool processes;    /* and come in any order */
     bool rank_in_name; /* else all tasks use the same names */
     unsigned files;
-    bool structured, renames, deletes;
+    bool structured, small, renames, deletes;
     int64_t pause_ms, period_ms, late_ms[TASKS_MAX];
     enum help { NO_HELP, STEPS, MARKER } help;
 

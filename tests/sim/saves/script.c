@@ -57,6 +57,7 @@ void script_make(struct script *script, uint64_t seed)
     script->interval_ms = PICK(100, 10000);
     script->upload_ms = PICK(10, 300, 6000);
     script->store_fails = ONE_IN(5);
+    script->small = script->help == MARKER && seed % 3 == 0;
 }
 
 void script_print(const struct script *script)
@@ -74,6 +75,7 @@ void script_print(const struct script *script)
                   {script->structured, "structured"},
                   {script->renames, "renames"},
                   {script->deletes, "deletes"},
+                  {script->small, "small"},
                   {script->twice, "twice"},
                   {script->grows, "grows"},
                   {script->background, "background"},
@@ -159,7 +161,7 @@ static int64_t play_save(struct script *script, uint32_t rank, unsigned save, in
     for (unsigned n = 0; n < files + (files && script->twice); n++) {
         struct phrase path = path_of(script, rank, save, (first + n) % files);
         at_ms = write_file(deeds, at_ms + (n ? script->pause_ms : 0), write_ms, path.text, save,
-                           1000000 + 10 * save + n, script->renames && !script->background);
+                           (script->small ? 100 : 1000000) + 10 * save + n, script->renames && !script->background);
     }
     if (best && script->best == BEST_AFTER)
         at_ms = write_file(deeds, at_ms, WRITE_MS, "best.pt", 0, 1000000, true);

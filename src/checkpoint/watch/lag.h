@@ -1,0 +1,11 @@
+/* An event has no time, so a watcher that was kept waiting learns from the files' own times what it has slept through.
+ */
+#pragma once
+
+#include "entries.h"
+
+/* How long ago, at least, the writing of that file began. A file that `is_new` shows that; others only their last
+ * write. */
+int64_t lag_age_ms(const char *dir, const char *path, bool is_new);
+/* Before a batch is applied: finds whether its writes have had a pause that their events will not show. */
+void lag_note(struct watch *watch, const struct sighting *sightings, size_t count);
