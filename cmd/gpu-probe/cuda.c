@@ -77,6 +77,8 @@ static void use_device(int device)
     begin_step(PROBE_ALLOCATE);
     must(CALL(runtime, "cudaMalloc", (void **, size_t), &memory, sizeof written));
     note_fullness(device);
+    if (device < GPU_LIMIT)
+        CALL(runtime, "cudaDeviceGetPCIBusId", (char *, int, int), report.buses[device], sizeof *report.buses, device);
     begin_step(PROBE_WRITE);
     must(CALL(runtime, "cudaMemcpy", (void *, const void *, size_t, int), memory, written, sizeof written,
               HOST_TO_DEVICE));

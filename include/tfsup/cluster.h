@@ -63,6 +63,7 @@ struct place {
     uint32_t count;      /* of the job's tasks; 0 for a task that is in no cluster */
     bool leads;
     uint32_t workers; /* of those tasks, with the chief */
+    uint32_t grouped; /* and with the ps: all that a process group waits for */
 };
 
 /* A task on its own leads a job of one, so that a trainer needs no second way to run. */
@@ -72,6 +73,14 @@ struct place {
 struct place cluster_place(const struct cluster *cluster);
 /* Sets TFSUP_TASK_ROLE, _INDEX, _RANK, _LOCAL_RANK, _COUNT and _IS_CHIEF. */
 void place_variables(const struct place *place, struct strlist *env);
+
+/* Where a task's host stands among those of the process group. */
+struct host_place {
+    uint32_t tasks, rank, count;
+};
+
+/* For a task that is alone on its host, it takes all others to be so too. */
+struct host_place cluster_host_place(const struct cluster *cluster);
 
 /* Orders hosts so that spellings of one name or address are equal: case, a last dot and IPv6's zeroes do not count. */
 int host_compare(const char *a, const char *b);
@@ -106,7 +115,7 @@ int cluster_from_tf_config(const char *text, struct cluster *cluster, struct err
 int cluster_environment(const struct cluster *cluster, const struct strlist *given, struct strlist *env,
                         struct err *err);
 
-enum export { EXPORT_TONY = 1, EXPORT_TORCH = 2 };
+enum export { EXPORT_TONY = 1, EXPORT_TORCH = 2, EXPORT_JAX = 4 };
 
 /* A list of names, or NULL, as a set. */
 int cluster_parse_exports(const char *list, unsigned *exports, struct err *err);

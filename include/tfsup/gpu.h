@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -41,6 +42,8 @@ struct gpu_grant {
     char visible[GPU_LIMIT * GPU_NAME_SIZE]; /* the trainer's CUDA_VISIBLE_DEVICES */
     char summary[256]; /* "2 GPUs work (0,1): NVIDIA A100; the driver has CUDA 12.4, the runtime 12.2" */
     char warning[256]; /* empty, unless a GPU works but has little memory left */
+    uint32_t count;
+    cpu_set_t near[GPU_LIMIT]; /* the cores near each; empty where the machine does not say */
 };
 
 /* Chooses the task's GPUs, and allocates, writes and reads back memory on each. A fault leaves its fix in err's hint.
@@ -48,6 +51,9 @@ struct gpu_grant {
 enum gpu_fault gpu_check(const struct gpu_request *request, struct gpu_grant *grant, struct err *err);
 /* The choice alone, with no probe. `visible` stays empty where it depends on how many GPUs CUDA finds. */
 int gpu_foresee(const struct gpu_request *request, struct gpu_grant *grant, struct err *err);
+
+/* How many GPUs a process sees, with no probe: by its CUDA_VISIBLE_DEVICES, or if that is NULL by the device nodes. */
+uint32_t gpu_count_seen(const char *visible);
 
 struct gpu_usage {
     uint32_t index; /* NVML's, as nvidia-smi shows it */

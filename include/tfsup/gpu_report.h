@@ -29,5 +29,6 @@ struct probe_report {
     int count, device;
     int fullest_device; /* the one with the most memory in use */
     int fullest_percent;
-    struct gpu_usage usage; /* a check fills in the first device's name */
+    char buses[GPU_LIMIT][16]; /* each device's PCI address, like "0000:3B:00.0" */
+    struct gpu_usage usage;    /* a check fills in the first device's name */
 };

@@ -97,8 +97,10 @@ struct helper_kind {
 struct helper {
     const struct helper_kind *kind;
     void *context;
-    int listener; /* the owner may set it to a socket whose first connection starts the helper */
-    int watchdog; /* or to a timerfd that the helper keeps putting off: with no `deadline_ms`, its expiry is one */
+    int listener;    /* the owner may set it to a socket whose first connection starts the helper */
+    int watchdog;    /* or to a timerfd that the helper keeps putting off: with no `deadline_ms`, its expiry is one */
+    const int *ends; /* or to further descriptors, which stay open here and in the helper */
+    size_t end_count;
 
     int64_t deadline_ms;   /* the owner may set it while the helper runs */
     bool restarts;         /* the owner may set it once the helper is lost, to have it started again */
@@ -112,7 +114,7 @@ struct helper {
     bool ready; /* the last wait found its channel or its listener readable */
 };
 
-enum { MOST_HELPERS = 16 };
+enum { MOST_HELPERS = 20 };
 
 struct init {
     int signals;

@@ -2,14 +2,17 @@
  */
 #pragma once
 
+#include "tfsup/base/limits.h"
 #include "tfsup/init.h"
 #include "tfsup/options.h"
+#include "tfsup/protocol/message.h"
 
 #define TENSORBOARD_PORT 6006
 
 /* What a task knows of its place in the job. */
 struct placement {
     struct place place;
+    struct host_place host;   /* only with --export */
     struct strlist variables; /* that follow from the cluster, --export and --tf-config-style */
     bool hooked;              /* its parameter servers need the Python hook */
     bool open;                /* for `tfsup plan`: only joining can tell the place */
@@ -71,6 +74,38 @@ enum hook_work {
 /* A set of them. With none the trainer gets no hook. */
 unsigned python_hook_work(const struct options *options, const struct placement *placement);
 
+/* One of our own outputs, and a way to it for each rank: a pipe, or a terminal if it is one. */
+struct outlet {
+    int fd;
+    int *ends; /* for each rank, the reading end and then its own */
+    uint32_t count;
+    bool broken; /* nobody reads ours any more */
+};
+
+enum { OUTLET_COUNT = 2 };
+
+/* Whether standard output and error lead to one place. */
+bool outlets_are_one(void);
+/* Adds ways until there are that many. */
+int outlet_open(struct outlet *outlet, uint32_t count, struct err *err);
+void outlet_break(struct outlet *outlet);
+void outlet_done(struct outlet *outlet);
+/* Passes whole lines on, until `owner` is closed and nothing is left. False if our own reader has gone. */
+bool outlet_serve(const struct outlet *outlet, int owner);
+
+/* The trainers that one start runs side by side. Without --nproc-per-node there is one. */
+struct ranks {
+    const struct options *options;
+    const struct placement *placement;
+    uint32_t count, attempt;
+    struct numbering numbering;                 /* all zeroes takes every worker to run as many */
+    const struct buf *near;                     /* a cpu_set_t for each GPU that has passed the check */
+    const struct outlet *outlets[OUTLET_COUNT]; /* NULL leaves them ours */
+};
+
+/* Adds what --export gives the trainer at `index`. `visible` is its CUDA_VISIBLE_DEVICES, or NULL. */
+void ranks_variables(const struct ranks *ranks, uint32_t index, const char *visible, struct strlist *env);
+
 /* How a child becomes the trainer, or a sidecar's command. */
 struct exec {
     char *const *argv;
@@ -82,13 +117,29 @@ struct exec {
     unsigned hook_work;                /* a set of enum hook_work */
     uint64_t mark;                     /* see mark_self */
     bool hook_again;                   /* an earlier start has said what keeps the hook out */
+    const struct ranks *ranks;         /* NULL for a sidecar */
+    uint32_t index;                    /* among those */
+};
+
+/* How a rank's first process has ended. */
+struct rank_end {
+    int code;
+    bool oom;      /* the kernel killed it for lack of memory, ahead of any stop signal */
+    bool fails;    /* the code is no 0, nor one that --map-exit makes one */
+    uint32_t rank; /* as in a cause */
 };
 
 /* The trainer's processes. They carry out what the lifecycle decides. */
 struct trainer {
     struct family *family;
-    pid_t pid;    /* the first process; 0 once it is reaped */
-    bool awaited; /* from the start until the last process is gone or abandoned */
+    pid_t firsts[LIMIT_PROCESSES]; /* each rank's first process, all in one group; 0 once it is reaped */
+    uint32_t count;
+    uint32_t first_rank; /* as in a cause */
+    const struct lifecycle_config *config;
+    struct rank_end worst; /* so far, and the earliest of its kind */
+    int gravity;           /* of that */
+    pid_t pid;             /* the lowest rank's that is left, which speaks for the group; else 0 */
+    bool awaited;          /* from the start until the last process is gone or abandoned */
     struct audience audience;
     uint64_t mark;       /* the owner may set it, for its starts to use */
     bool wants_terminal; /* the owner may set it. Else the terminal's signals come to us, until the trainer uses it */
@@ -113,12 +164,18 @@ void trainer_note_stop(struct trainer *trainer, bool group_only);
 void trainer_sweep(struct trainer *trainer, bool handlers_only);
 void trainer_kill(struct trainer *trainer);
 void trainer_abandon(struct trainer *trainer);
-/*
- * Takes the first process's wait status, and returns its exit code. `oom`: the kernel killed it for lack of memory,
- * ahead of any stop signal.
- */
-int trainer_reaped(struct trainer *trainer, int status, bool *oom);
-/* After that. Returns how many processes are left. */
+
+static inline bool trainer_is_first(const struct trainer *trainer, pid_t pid)
+{
+    for (uint32_t i = 0; i < trainer->count; i++)
+        if (trainer->firsts[i] == pid)
+            return true;
+    return false;
+}
+
+/* Takes such a process's wait status. */
+struct rank_end trainer_reaped(struct trainer *trainer, pid_t pid, int status);
+/* After the last of them. Returns how many processes are left. */
 size_t trainer_note_leftovers(struct trainer *trainer);
 /* Whether it had run beside the first process for a second or more, and so was not started to finish its work. */
 bool trainer_was_companion(const struct trainer *trainer, pid_t pid);

@@ -88,9 +88,32 @@ struct place cluster_place(const struct cluster *cluster)
         .count = cluster->count,
         .leads = cluster_is_leader(cluster),
         .workers = cluster_role_count(cluster, ROLE_CHIEF) + cluster_role_count(cluster, ROLE_WORKER),
+        .grouped = cluster->count - cluster_role_count(cluster, ROLE_EVALUATOR),
     };
     for (uint32_t rank = 0; rank < cluster->self; rank++)
         place.local_rank += task_same_host(&cluster->tasks[rank], self);
+    return place;
+}
+
+struct host_place cluster_host_place(const struct cluster *cluster)
+{
+    struct place own = cluster_place(cluster);
+    struct host_place place = {0};
+    for (uint32_t rank = 0; rank < own.grouped; rank++)
+        place.tasks += task_same_host(&cluster->tasks[rank], &cluster->tasks[cluster->self]);
+    if (place.tasks <= 1)
+        return (struct host_place){1, own.rank, own.grouped ? own.grouped : 1};
+
+    auto_free uint32_t *firsts = mem_alloc(own.grouped, sizeof *firsts);
+    for (uint32_t rank = 0; rank < own.grouped; rank++) {
+        uint32_t host = 0;
+        while (host < place.count && !task_same_host(&cluster->tasks[firsts[host]], &cluster->tasks[rank]))
+            host++;
+        if (host == place.count)
+            firsts[place.count++] = rank;
+        if (rank == cluster->self)
+            place.rank = host;
+    }
     return place;
 }
 
@@ -130,10 +153,12 @@ int cluster_parse_exports(const char *list, unsigned *exports, struct err *err)
             *exports |= EXPORT_TONY;
         } else if (strcasecmp(names.items[i], "torch") == 0) {
             *exports |= EXPORT_TORCH;
+        } else if (strcasecmp(names.items[i], "jax") == 0) {
+            *exports |= EXPORT_JAX;
         } else {
             /* Someone who took this for the shell's export may have put a secret after the name. */
-            err_set(err, "\"%.*s\" is not tony or torch", (int)strcspn(names.items[i], "="), names.items[i]);
-            return err_hint(err, "name one or both; the trainer inherits other variables without this option");
+            err_set(err, "\"%.*s\" is not tony, torch or jax", (int)strcspn(names.items[i], "="), names.items[i]);
+            return err_hint(err, "name one or more; the trainer inherits other variables without this option");
         }
     }
     return 0;
@@ -158,7 +183,7 @@ static void export_torch(const struct cluster *cluster, struct strlist *env)
 {
     const char *host = cluster->tasks[0].host;
     uint16_t port = cluster_entry_port(cluster, 0);
-    uint32_t size = cluster->count - cluster_role_count(cluster, ROLE_EVALUATOR);
+    uint32_t size = cluster_place(cluster).grouped;
 
     if (cluster->self >= size)
         return;
@@ -179,5 +204,8 @@ int cluster_export(const struct cluster *cluster, unsigned exports, struct strli
         return -1;
     if (exports & EXPORT_TORCH)
         export_torch(cluster, env);
+    if ((exports & EXPORT_JAX) && cluster->self < cluster_place(cluster).grouped)
+        env_set(env, "JAX_COORDINATOR_ADDRESS",
+                endpoint_format(cluster->tasks[0].host, cluster_entry_port(cluster, 0)).text);
     return exports & EXPORT_TONY ? export_tony(cluster, env, err) : 0;
 }

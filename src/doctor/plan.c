@@ -1,5 +1,6 @@
 /* `tfsup plan`: the settings, the place, the variables and the command of a run, with no secret in them. */
 #include <cjson/cJSON.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tfsup/base/exit.h"
@@ -170,6 +171,25 @@ static int plan_gpus(const struct options *options, struct plan *plan, struct er
     return 0;
 }
 
+/* The first trainer's variables, if all workers run as many. */
+static void plan_ranks(const struct options *options, struct plan *plan)
+{
+    const char *granted = env_get(&plan->launch.added, "CUDA_VISIBLE_DEVICES");
+    const char *visible = granted ? granted : getenv("CUDA_VISIBLE_DEVICES");
+    int asked = plan->placement.place.role <= ROLE_WORKER ? options->lifecycle.processes : 0;
+    uint32_t count = asked != PROCESSES_BY_GPU ? (uint32_t)(asked ? asked : 1)
+                     : options->gpus > 0       ? (uint32_t)options->gpus
+                                               : gpu_count_seen(visible);
+    if (plan->placement.open || !count) {
+        if (asked)
+            log_info("the trainers' ranks are known only once the task has joined, and has checked its GPUs");
+        return;
+    }
+    if (count > 1)
+        log_info("this task runs %u trainers; these are the variables of the first", count);
+    ranks_variables(&(struct ranks){options, &plan->placement, .count = count}, 0, visible, &plan->launch.added);
+}
+
 /* While the task's place is open, the command keeps its placeholders, and the variables are left out. */
 static int plan_trainer(const struct options *options, struct plan *plan, struct err *err)
 {
@@ -220,6 +240,7 @@ int doctor_plan(const struct options *options, struct buf *out, struct err *err)
     shown.launch.input_path = input_path;
     if (plan_trainer(&shown, &plan, err) < 0 || plan_gpus(options, &plan, err) < 0)
         return EXIT_SETUP;
+    plan_ranks(options, &plan);
     (options->json ? add_json : add_text)(out, options, &plan);
     return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "choice.h"
 #include "faults.h"
+#include "near.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
 
@@ -139,6 +140,9 @@ static enum gpu_fault check_share(struct check *check, struct gpu_grant *grant, 
     }
 
     warn_if_crowded(check, grant);
+    grant->count = (uint32_t)check->names.count;
+    for (uint32_t i = 0; i < grant->count; i++)
+        gpu_find_near(last->buses[i], sizeof *last->buses, &grant->near[i]);
     text_copy(grant->visible, sizeof grant->visible, visible.data);
     snprintf(grant->summary, sizeof grant->summary, "%d %s (%.90s): %s; the driver has CUDA %s, the runtime %s",
              last->count, last->count == 1 ? "GPU works" : "GPUs work", visible.data, last->usage.name,

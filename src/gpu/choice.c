@@ -1,5 +1,6 @@
 #include "choice.h"
 
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,4 +89,16 @@ int gpu_foresee(const struct gpu_request *request, struct gpu_grant *grant, stru
         return -1;
     text_copy(grant->visible, sizeof grant->visible, visible.data);
     return 0;
+}
+
+/* A container gets only the nodes of its own GPUs. */
+uint32_t gpu_count_seen(const char *visible)
+{
+    auto_strlist struct strlist names = {0};
+    auto_done(globfree) glob_t nodes = {0};
+    if (visible)
+        gpu_split_names(visible, &names);
+    else
+        glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &nodes);
+    return (uint32_t)(visible ? names.count : nodes.gl_pathc);
 }

@@ -9,6 +9,7 @@
 
 #include "tfsup/base/clock.h"
 #include "tfsup/base/log.h"
+#include "tfsup/base/mem.h"
 #include "tfsup/base/signal_name.h"
 #include "tfsup/init.h"
 
@@ -55,7 +56,11 @@ static int become_helper(const struct init *init, struct helper *helper, int fd)
     char name[16];
     snprintf(name, sizeof name, "tfsup-%s", helper->kind->name);
     prctl(PR_SET_NAME, name);
-    process_close_others((const int[]){fd, helper->listener, helper->watchdog}, 3);
+    auto_free int *keep = mem_alloc(3 + helper->end_count, sizeof *keep);
+    memcpy(keep, (const int[]){fd, helper->listener, helper->watchdog}, 3 * sizeof *keep);
+    for (size_t i = 0; i < helper->end_count; i++)
+        keep[3 + i] = helper->ends[i];
+    process_close_others(keep, 3 + helper->end_count);
     if (!helper->kind->starts_commands)
         init->enter_helper(helper);
 

@@ -122,12 +122,18 @@ pid_t init_reap(struct init *init, int *status)
 
 void init_close_inherited(const struct init *init)
 {
-    int keep[1 + 3 * MOST_HELPERS] = {init->signals};
-    size_t count = 1;
+    size_t count = 1 + 3 * init->helper_count;
+    for (size_t i = 0; i < init->helper_count; i++)
+        count += init->helpers[i]->end_count;
+    auto_free int *keep = mem_alloc(count, sizeof *keep);
+    count = 0;
+    keep[count++] = init->signals;
     for (size_t i = 0; i < init->helper_count; i++) {
         keep[count++] = init->helpers[i]->listener;
         keep[count++] = init->helpers[i]->watchdog;
         keep[count++] = init->helpers[i]->channel.fd;
+        for (size_t n = 0; n < init->helpers[i]->end_count; n++)
+            keep[count++] = init->helpers[i]->ends[n];
     }
     process_close_others(keep, count);
 }

@@ -238,7 +238,7 @@ static int check_operands_apart(const struct checkpoint_operands *operands, stru
 int options_settle(struct options *options, struct err *err)
 {
     if (!options_given(options, "gpus"))
-        options->gpus = GPUS_UNSET;
+        options->gpus = options->lifecycle.processes == PROCESSES_BY_GPU ? GPUS_ALL : GPUS_UNSET;
     options->lifecycle.checks_gpus = (options->gpus > 0 || options->gpus == GPUS_ALL) && !options->init_only;
     if (options->command == COMMAND_CHECKPOINT)
         return options_settle_operands(options, err) < 0 ? -1 : check_operands_apart(&options->operands, err);
@@ -250,10 +250,14 @@ int options_settle(struct options *options, struct err *err)
                      options_origin(options, "init-only") != ORIGIN_DEFAULT ? "--init-only"
                                                                             : "a bare shell on a terminal");
         options->health.off |= !options_given(options, "health");
-        options->lifecycle.max_restarts = 0;
+        options->lifecycle.max_restarts = options->lifecycle.processes = 0;
         options->lifecycle.hang_timeout_ms = 0;
         options->lifecycle.on_done = ON_DONE_EXIT;
         return 0;
+    }
+    if (options->lifecycle.processes == PROCESSES_BY_GPU && !options->gpus) {
+        err_set(err, "--nproc-per-node gpu would run no trainer, since --gpus is 0");
+        return err_hint(err, "write the number of trainers, or let the task have GPUs");
     }
     if (code_check(&(struct code_config){.url = options->code.url, .sha256 = options->code.sha256}, err) < 0)
         return -1;

@@ -118,9 +118,13 @@ const struct option option_table[] = {
      .help = "The filter that denies system calls which no trainer needs"},
     {.name = "allow-syscall", .value = "LIST", .parse = parse_text, .at = AT(sandbox.allow_syscall), .repeats = true,
      .help = "System calls to take off the deny list"},
+    {.name = "nproc-per-node", .value = "N|gpu", .parse = parse_processes, .min = 1, .max = LIMIT_PROCESSES,
+     .at = AT(lifecycle.processes),
+     .help = "Run that many trainers in the chief and each worker, or one for each GPU that passes the check. Implies "
+             "`--export torch`, unless `jax` is given"},
     {.name = "export", .value = "LIST", .parse = parse_text, .at = AT(launch.exports), .repeats = true,
-     .help = "Also set the variables of `tony` (`CLUSTER_SPEC`, `JOB_NAME`, `TASK_INDEX`, `TASK_NUM`) or `torch` "
-             "(`MASTER_ADDR`, `MASTER_PORT`, `RANK`, `WORLD_SIZE`, and torchrun's `PET_*`)"},
+     .help = "Also set the variables of `tony` (`CLUSTER_SPEC`, `JOB_NAME`, `TASK_INDEX`, `TASK_NUM`), `torch` "
+             "(those that torchrun sets, and those that it reads) or `jax` (for a bare `jax.distributed.initialize()`)"},
     {.name = "tf-config-style", .value = "distribute|estimator", .parse = parse_choice,
      .choices = "distribute estimator", .at = AT(launch.style), .fallback = "distribute",
      .help = "`estimator` writes the chief, else worker 0, as `master`, and adds `\"environment\":\"cloud\"`"},

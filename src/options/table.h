@@ -61,6 +61,7 @@ option_parser parse_choice;        /* likewise */
 option_parser parse_either;        /* bool: whether it is the second of two choices */
 option_parser parse_task;          /* const char * */
 option_parser parse_port;          /* int, which is PORT_AUTO for "auto" */
+option_parser parse_processes;     /* int: a count or PROCESSES_BY_GPU */
 option_parser parse_gpus;          /* int: a count, GPUS_ALL or GPUS_UNSET */
 option_parser parse_duration;      /* int64_t */
 option_parser parse_signal;        /* int */

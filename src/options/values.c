@@ -83,6 +83,15 @@ PARSER(parse_gpus)
     return err_hint(err, "write how many GPUs this task needs, or all; CUDA_VISIBLE_DEVICES says which it may use");
 }
 
+PARSER(parse_processes)
+{
+    *(int *)field = PROCESSES_BY_GPU;
+    if (strcasecmp(text, "gpu") == 0 || parse_number(option, text, field, err) == 0)
+        return 0;
+    return err_hint(err, "write how many trainers this task runs, from 1 to %d, or gpu for one on each GPU",
+                    option->max);
+}
+
 PARSER(parse_choice)
 {
     *(int *)field = find_word(option->choices, text);

@@ -17,6 +17,8 @@ struct cause cause_of(enum cause_kind kind, int code, const char *format, ...)
 
 struct cause cause_of_task(const char *task, const struct cause *own)
 {
+    if (own->rank)
+        return cause_of(own->kind, own->code, "%s, rank %u %s", task, own->rank - 1, own->text);
     return cause_of(own->kind, own->code, "%s %s", task, own->text);
 }
 

@@ -5,6 +5,8 @@
 
 #include "tfsup/base/limits.h"
 
+#define RANKS_MAX ((uint64_t)LIMIT_TASKS * LIMIT_PROCESSES)
+
 /* Exactly one of the two is set. */
 struct codec {
     struct buf *out;
@@ -49,6 +51,7 @@ static void code_cause(struct codec codec, struct cause *cause)
 {
     CODE(codec, cause->kind, CAUSE_FATAL);
     CODE(codec, cause->code, UINT8_MAX);
+    CODE(codec, cause->rank, RANKS_MAX);
     CODE_TEXT(codec, cause->text);
 }
 
@@ -70,6 +73,8 @@ static void code_order(struct codec codec, struct order *order)
         break;
     case ORDER_START:
         CODE(codec, order->start.attempt, INT32_MAX);
+        CODE(codec, order->start.numbering.first, RANKS_MAX);
+        CODE(codec, order->start.numbering.total, RANKS_MAX);
         break;
     case ORDER_STOP:
         code_cause(codec, &order->stop.cause);
@@ -97,6 +102,7 @@ static void code_order(struct codec codec, struct order *order)
 static void code_answer(struct codec codec, struct answer *answer)
 {
     CODE(codec, answer->round, UINT32_MAX);
+    CODE(codec, answer->processes, LIMIT_PROCESSES);
     switch (CODE(codec, answer->kind, ANSWER_FAILED)) {
     case ANSWER_CHOSEN:
         code_generation(codec, &answer->chosen);

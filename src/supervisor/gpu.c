@@ -39,15 +39,17 @@ static int helper_main(struct helper *helper, struct channel *supervisor)
         log_err(LOG_LEVEL_ERROR, &err);
     log_flush(1000);
     wire_put_text(&body, fit ? grant.visible : err.text);
+    wire_put_bytes(&body, grant.near, fit ? grant.count * sizeof *grant.near : 0);
     channel_send_wait(supervisor, fit ? GPU_NOTE_GRANT : GPU_NOTE_FAULT, &body);
     return 0;
 }
 
 static void answer(struct supervisor *sup, const char *fault)
 {
-    struct event checked = {.kind = EVENT_GPUS_CHECKED};
+    struct event checked = {.kind = EVENT_GPUS_CHECKED,
+                            .gpus_checked.count = (uint32_t)(sup->gpus_near.length / sizeof(cpu_set_t))};
     if (fault)
-        checked.gpus_checked = cause_of(CAUSE_FATAL, EXIT_SETUP, "failed its GPU check: %s", fault);
+        checked.gpus_checked.fault = cause_of(CAUSE_FATAL, EXIT_SETUP, "failed its GPU check: %s", fault);
     helper_stop(&sup->gpu);
     supervisor_post(sup, checked);
 }
@@ -56,11 +58,14 @@ static bool on_message(struct helper *helper, struct message *message)
 {
     struct supervisor *sup = helper->context;
     const char *text = wire_text(&message->body);
-    if (!wire_finished(&message->body) || message->type > GPU_NOTE_FAULT)
+    struct wire near = wire_bytes(&message->body);
+    if (!wire_finished(&message->body) || near.left > GPU_LIMIT * sizeof(cpu_set_t) || message->type > GPU_NOTE_FAULT)
         return false;
     if (message->type == GPU_NOTE_GRANT) {
         mem_free_at(&sup->gpus_granted);
         sup->gpus_granted = mem_strdup(text);
+        buf_clear(&sup->gpus_near);
+        buf_add(&sup->gpus_near, near.at, near.left);
     }
     answer(sup, message->type == GPU_NOTE_FAULT ? text : NULL);
     return true;

@@ -31,8 +31,6 @@ void supervisor_init(struct supervisor *sup, const struct options *options)
     journal_init(&sup->journal, clock_now_ms());
     if (lifecycle_spares_leftovers(&options->lifecycle))
         sup->trainer.mark = mark_new();
-    if (lifecycle_is_job(&options->lifecycle))
-        fs_name_temporary("hook", &sup->hook_places);
     if (options_commit_url(options))
         fs_name_temporary("steps", &sup->step_places);
     store_set_patience(sup);
@@ -51,6 +49,7 @@ void supervisor_init(struct supervisor *sup, const struct options *options)
     init_add_helper(&sup->init, &sup->witness.of_platform, &witness_helper, sup);
     init_add_helper(&sup->init, &sup->witness.of_terminal, &witness_helper, sup);
     sidecars_init(sup);
+    relays_init(sup);
 }
 
 void supervisor_done(struct supervisor *sup)
@@ -68,6 +67,7 @@ void supervisor_done(struct supervisor *sup)
     mem_free_at(&sup->code.workdir);
     mem_free_at(&sup->watch.heartbeat_file);
     mem_free_at(&sup->gpus_granted);
+    buf_done(&sup->gpus_near);
 }
 
 static void start_trainer(struct supervisor *sup)
@@ -82,8 +82,19 @@ static void start_trainer(struct supervisor *sup)
     if (sup->watch.heartbeat_file)
         env_set(&env, "TFSUP_HEARTBEAT_FILE", sup->watch.heartbeat_file);
     unsigned hook_work = python_hook_work(sup->options, &sup->peers.placement);
+    if (hook_work && !sup->hook_places.count)
+        fs_name_temporary("hook", &sup->hook_places);
+    struct ranks ranks = {
+        .options = sup->options,
+        .placement = &sup->peers.placement,
+        .count = lifecycle_processes(&sup->life),
+        .numbering = sup->life.attempt.numbering,
+        .attempt = lifecycle_attempt(&sup->life),
+        .near = &sup->gpus_near,
+    };
 
     const struct exec exec = {
+        .ranks = &ranks,
         .argv = launch.argv.items,
         .env = &env,
         .workdir = sup->code.workdir,
@@ -96,7 +107,8 @@ static void start_trainer(struct supervisor *sup)
     };
     sup->had_hook |= hook_work != 0;
     sup->started_wall_ms = clock_wall_ms();
-    if (trainer_start(&sup->trainer, &exec, launch.audience, &err) < 0) {
+    if ((ranks.count > 1 && relays_open(sup, &ranks, &err) < 0) ||
+        trainer_start(&sup->trainer, &exec, launch.audience, &err) < 0) {
         log_err(LOG_LEVEL_ERROR, &err);
         supervisor_post(sup, (struct event){.kind = EVENT_CHILD_EXITED, .child_exited.code = EXIT_SETUP});
         supervisor_post(sup, (struct event){.kind = EVENT_ALL_GONE});
@@ -199,7 +211,7 @@ static void note_new_stage(struct supervisor *sup)
     } else if (life->stage == STAGE_PAUSING) {
         const struct cause *own = &life->attempt.own;
         struct cause cause =
-            cause_of(own->kind, own->code, "%s %s; it restarts alone", sup->peers.name.text, own->text);
+            cause_of(own->kind, own->code, "%s; it restarts alone", cause_of_task(sup->peers.name.text, own).text);
         journal_restart(&sup->journal, life->now_ms, &cause);
     }
     journal_spend(&sup->journal, life->now_ms,
@@ -234,11 +246,16 @@ static void handle(struct supervisor *sup, struct event event)
     handle_posted(sup);
 }
 
-static void on_first_exit(struct supervisor *sup, int status)
+static void on_first_exit(struct supervisor *sup, pid_t pid, int status)
 {
     struct trainer *trainer = &sup->trainer;
-    struct child_exit child = {0};
-    child.code = trainer_reaped(trainer, status, &child.oom);
+    struct rank_end end = trainer_reaped(trainer, pid, status);
+    if (trainer->pid) {
+        if (end.fails)
+            handle(sup, (struct event){.kind = EVENT_RANK_FAILED, .rank_failed = {end.code, end.oom, end.rank}});
+        return;
+    }
+    struct child_exit child = {trainer->worst.code, trainer->worst.oom, .rank = trainer->worst.rank};
     child.others = trainer_note_leftovers(trainer) > 0;
     child.cpu_ms = child.others ? family_cpu_ms(trainer->family) : 0;
     handle(sup, (struct event){.kind = EVENT_CHILD_EXITED, .child_exited = child});
@@ -259,8 +276,8 @@ static void reap(struct supervisor *sup)
                 witness_join_group(sup);
             if (pid == trainer->pid && !trainer_suspended(trainer, WSTOPSIG(status)))
                 log_warn("the trainer was suspended by %s; SIGCONT lets it go on", signal_name(WSTOPSIG(status)).text);
-        } else if (pid == trainer->pid) {
-            on_first_exit(sup, status);
+        } else if (trainer_is_first(trainer, pid)) {
+            on_first_exit(sup, pid, status);
         } else if (status && !trainer->pid) {
             handle(sup,
                    (struct event){.kind = EVENT_OTHER_FAILED,

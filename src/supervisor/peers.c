@@ -41,6 +41,10 @@ void peers_encode_placed(bool gang, const struct placement *placement, struct bu
     wire_put_u32(out, place->local_rank);
     wire_put_u32(out, place->count);
     wire_put_u32(out, place->workers);
+    wire_put_u32(out, place->grouped);
+    wire_put_u32(out, placement->host.tasks);
+    wire_put_u32(out, placement->host.rank);
+    wire_put_u32(out, placement->host.count);
     wire_put_u8(out, placement->hooked);
     wire_put_list(out, &placement->variables);
 }
@@ -57,6 +61,10 @@ static bool decode_placed(struct wire *in, bool *gang, struct placement *placeme
     place->local_rank = wire_u32(in);
     place->count = wire_u32(in);
     place->workers = wire_u32(in);
+    place->grouped = wire_u32(in);
+    placement->host.tasks = wire_u32(in);
+    placement->host.rank = wire_u32(in);
+    placement->host.count = wire_u32(in);
     placement->hooked = wire_u8(in);
     wire_list(in, &placement->variables);
     return wire_finished(in);
@@ -159,7 +167,8 @@ static int helper_main(struct helper *helper, struct channel *supervisor)
         log_err(LOG_LEVEL_ERROR, &err);
         log_flush(1000);
         auto_buf struct buf body = {0};
-        order_encode(&(struct order){.kind = ORDER_VERDICT, .verdict.cause = {CAUSE_FATAL, (uint8_t)code, ""}}, &body);
+        order_encode(&(struct order){.kind = ORDER_VERDICT, .verdict.cause = {CAUSE_FATAL, .code = (uint8_t)code}},
+                     &body);
         channel_send(supervisor, GANG_NOTE_ORDER, &body);
     }
     return code;

@@ -30,6 +30,7 @@ int supervisor_run(const struct options *options)
     while (sup.exit_code < 0)
         supervisor_turn(&sup);
 
+    relays_drain(&sup);
     note_take_back(&sup);
     sidecars_await(&sup);
     code_clean_up(&sup);

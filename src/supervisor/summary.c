@@ -54,7 +54,7 @@ static void find_cause(const struct supervisor *sup, struct summary *summary)
     else if (summary->ending == ENDING_STOPPED && !own->kind)
         buf_add_text(&summary->cause, cause_of_stop(task, &life->notice).text);
     else if (own->kind && !never_ran)
-        buf_format(&summary->cause, "%s %s", task, own->text);
+        buf_add_text(&summary->cause, cause_of_task(task, own).text);
     else if (!unstored)
         buf_format(&summary->cause, "%s failed%s%s", task, *last.text ? ": " : "", last.text);
     if (unstored)
@@ -104,7 +104,8 @@ void summary_write(struct supervisor *sup, int code)
 {
     const struct journal *journal = &sup->journal;
     auto_done(summary_done) struct summary summary = {.ending = ending_of(&sup->life, code), .code = code};
-    bool logs = lifecycle_is_job(&sup->options->lifecycle) || journal->starts > 1;
+    bool logs = lifecycle_is_job(&sup->options->lifecycle) || journal->starts > 1 ||
+                (code && sup->options->lifecycle.processes);
     if (sup->summarized || !(logs || code))
         return;
     sup->summarized = true;

@@ -93,6 +93,12 @@ struct sidecar {
     pid_t group; /* of the command, while it runs */
 };
 
+/* For one of our own outputs. The ends stay open here, so that a relay which dies breaks no rank's pipe. */
+struct relay_end {
+    struct helper helper;
+    struct outlet outlet;
+};
+
 enum { SIDECAR_OWN, SIDECAR_TENSORBOARD, SIDECAR_COUNT };
 
 struct supervisor {
@@ -123,7 +129,9 @@ struct supervisor {
     struct sidecar sidecars[SIDECAR_COUNT];
     bool sidecars_awaited; /* the lifecycle is yet to hear that they are gone */
     bool preempt_was_lost, note_left;
-    char *gpus_granted; /* by the last check that passed; else NULL */
+    char *gpus_granted;   /* by the last check that passed; else NULL */
+    struct buf gpus_near; /* a cpu_set_t for each of those */
+    struct relay_end relays[OUTLET_COUNT];
 };
 
 /* The lifecycle gets the event once the current step, or the current helper's message, is done. */
@@ -223,7 +231,13 @@ enum { WATCH_NOTE_WROTE, WATCH_NOTE_MODEL_OPEN };
 extern const struct helper_kind watch_helper;
 void watch_set(struct supervisor *sup, enum watch what);
 
-/* Each with a text: the trainer's CUDA_VISIBLE_DEVICES, or what is wrong. */
+void relays_init(struct supervisor *sup);
+/* Before a start of several trainers: gives each its standard output and error. */
+int relays_open(struct supervisor *sup, struct ranks *ranks, struct err *err);
+/* Once the lifecycle has ended. */
+void relays_drain(struct supervisor *sup);
+
+/* Each with a text: the trainer's CUDA_VISIBLE_DEVICES, or what is wrong. Then the cores near each GPU, as bytes. */
 enum { GPU_NOTE_GRANT, GPU_NOTE_FAULT };
 extern const struct helper_kind gpu_helper;
 void gpu_begin_check(struct supervisor *sup);

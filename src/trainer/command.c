@@ -218,7 +218,11 @@ static int check_workdir(const struct code_options *code, struct err *err)
 
 int launch_exports(const struct options *options, unsigned *exports, struct err *err)
 {
-    return cluster_parse_exports(options->launch.exports, exports, err) < 0 ? err_wrap(err, "--export") : 0;
+    if (cluster_parse_exports(options->launch.exports, exports, err) < 0)
+        return err_wrap(err, "--export");
+    if (options->lifecycle.processes && !(*exports & EXPORT_JAX))
+        *exports |= EXPORT_TORCH;
+    return 0;
 }
 
 int launch_command(const struct options *options, const struct placement *placement, struct launch *launch,

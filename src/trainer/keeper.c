@@ -97,7 +97,7 @@ static void run_once(struct keeper *keeper, const struct exec *exec, const char 
     assert(!keeper->stopped);
     pid_t pid = process_fork();
     if (pid == 0)
-        exec_command(exec, -1, title);
+        exec_command(exec, 0, -1, title);
     keeper->code = EXIT_SETUP;
     if (pid < 0)
         return;

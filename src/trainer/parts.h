@@ -8,6 +8,11 @@ int launch_exports(const struct options *options, unsigned *exports, struct err 
 /* Fails if that role has no command. */
 int launch_check_role(const struct options *options, enum role role, struct err *err);
 
+/* The rank of a task's first trainer, and the size of the job. */
+struct numbering ranks_numbering(const struct ranks *ranks);
+/* In a trainer's child: its variables, its cores and its output. */
+void ranks_enter(const struct ranks *ranks, uint32_t index, struct strlist *env);
+
 /* By a program's name. */
 bool launch_is_shell(const char *name);
 
@@ -19,5 +24,8 @@ bool terminal_take_back(const struct trainer *trainer);
 /* In the trainer's child: writes the hook's files and adds their folder to PYTHONPATH. Trouble is only a warning. */
 void python_hook_install(const struct exec *exec);
 
-/* In a new child. `terminal` may be -1. A sidecar has a `title`, and its failure is only a warning. */
-_Noreturn void exec_command(const struct exec *exec, int terminal, const char *title);
+/*
+ * In a new child, which joins `group`, or with 0 makes one. `terminal` may be -1. A sidecar has a `title`, and its
+ * failure is only a warning.
+ */
+_Noreturn void exec_command(const struct exec *exec, pid_t group, int terminal, const char *title);

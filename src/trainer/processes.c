@@ -1,6 +1,7 @@
 /* Starts the trainer, and signals its processes. */
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -44,12 +45,13 @@ static int explain_exec_failure(const char *command, struct err *err)
 }
 
 /* Returns only on failure, with the exit code. Entering a directory and choosing HOME can hang, so they happen here. */
-static int execute(const struct exec *exec, int terminal, struct err *err)
+static int execute(const struct exec *exec, pid_t group, int terminal, struct err *err)
 {
     mark_self(exec->mark);
-    setpgid(0, 0);
+    if (setpgid(0, group) < 0)
+        setpgid(0, 0);
     if (terminal >= 0)
-        tcsetpgrp(terminal, getpid()); /* SIGTTOU is still blocked */
+        tcsetpgrp(terminal, getpgrp()); /* SIGTTOU is still blocked */
     if (exec->workdir && chdir(exec->workdir) < 0) {
         err_sys(err, "enter the working directory %s", exec->workdir);
         return EXIT_SETUP;
@@ -57,11 +59,15 @@ static int execute(const struct exec *exec, int terminal, struct err *err)
     if (exec->workdir)
         env_set(exec->env, "PWD", exec->workdir);
     const char *steps = exec->step_places ? fs_make_temporary(exec->step_places) : NULL;
-    auto_free char *step_file = steps ? mem_format("%s/" STEP_FILE, steps) : NULL;
+    auto_free char *step_file = !steps        ? NULL
+                                : exec->index ? mem_format("%s/" STEP_FILE "-%u", steps, exec->index)
+                                              : mem_format("%s/" STEP_FILE, steps);
     if (step_file)
         env_set(exec->env, "TFSUP_STEP_FILE", step_file);
     if (exec->hook_places)
         python_hook_install(exec);
+    if (exec->ranks)
+        ranks_enter(exec->ranks, exec->index, exec->env);
     sandbox_environment(exec->sandbox, exec->env);
     if (sandbox_confine(exec->sandbox, err) < 0)
         return EXIT_SETUP;
@@ -70,10 +76,10 @@ static int execute(const struct exec *exec, int terminal, struct err *err)
     return explain_exec_failure(exec->argv[0], err);
 }
 
-void exec_command(const struct exec *exec, int terminal, const char *title)
+void exec_command(const struct exec *exec, pid_t group, int terminal, const char *title)
 {
     struct err err;
-    int code = execute(exec, terminal, &err);
+    int code = execute(exec, group, terminal, &err);
     init_block_signals();
     if (title)
         err_wrap(&err, "%s", title);
@@ -85,13 +91,30 @@ void exec_command(const struct exec *exec, int terminal, const char *title)
 int trainer_start(struct trainer *trainer, const struct exec *exec, struct audience audience, struct err *err)
 {
     int terminal = terminal_to_give(trainer);
-    pid_t pid = process_fork();
-    if (pid < 0)
-        return err_sys(err, "fork the trainer");
-    if (pid == 0)
-        exec_command(exec, terminal, NULL);
-    setpgid(pid, pid); /* on both sides, so that the group exists whichever runs first */
-    trainer->pid = trainer->family->group = pid;
+    struct exec own = *exec;
+    pid_t group = 0;
+    for (own.index = 0; own.index < exec->ranks->count; own.index++) {
+        pid_t pid = process_fork();
+        if (pid < 0) {
+            err_sys(err, "fork the trainer");
+            if (group)
+                kill(-group, SIGKILL);
+            return -1;
+        }
+        if (pid == 0)
+            exec_command(&own, group, terminal, NULL);
+        group = group ? group : pid;
+        setpgid(pid, group); /* on both sides, so that it is in the group whichever runs first */
+        trainer->firsts[own.index] = pid;
+    }
+    trainer->pid = trainer->family->group = group;
+    trainer->count = exec->ranks->count;
+    trainer->config = &exec->ranks->options->lifecycle;
+    trainer->first_rank = trainer->config->processes && exec->ranks->placement->place.role <= ROLE_WORKER
+                              ? 1 + ranks_numbering(exec->ranks).first
+                              : 0;
+    trainer->worst = (struct rank_end){0};
+    trainer->gravity = 0;
     trainer->awaited = true;
     trainer->audience = audience;
     trainer->had_stop = trainer->group_had_stop = trainer->sweeps = false;
@@ -130,9 +153,10 @@ static void send_to_audience(struct trainer *trainer, int signal, void (*send)(s
     bool to_group = trainer->audience.group;
     if (to_group && trainer->awaited)
         send(trainer, -trainer->family->group, signal);
-    /* The first process may have left its group, as a shell with job control does. */
-    if (trainer->pid && (!to_group || getpgid(trainer->pid) != trainer->family->group))
-        send(trainer, trainer->pid, signal);
+    /* A first process may have left its group, as a shell with job control does. */
+    for (uint32_t i = 0; i < trainer->count; i++)
+        if (trainer->firsts[i] && (!to_group || getpgid(trainer->firsts[i]) != trainer->family->group))
+            send(trainer, trainer->firsts[i], signal);
     if (trainer->audience.programs && trainer->awaited)
         routes_visit(trainer, ROUTE_TO_PROGRAMS, signal, send);
 }
@@ -197,6 +221,7 @@ void trainer_kill(struct trainer *trainer)
 static void release(struct trainer *trainer)
 {
     trainer->pid = 0;
+    trainer->count = 0;
     trainer->awaited = false;
     terminal_take_back(trainer);
     trainer_done(trainer);
@@ -215,18 +240,44 @@ void trainer_abandon(struct trainer *trainer)
     release(trainer);
 }
 
-int trainer_reaped(struct trainer *trainer, int status, bool *oom)
+/* An end that may have cut a save counts before one that has not. */
+static int gravity_of(const struct trainer *trainer, const struct rank_end *end)
 {
-    int code = process_exit_code(status);
+    bool obeyed = trainer->had_stop && end->code == EXIT_SIGNAL_BASE + SIGTERM;
+    return !end->code ? 0 : !end->fails ? 1 : end->code == EXIT_SAVED ? 2 : obeyed ? 3 : 4;
+}
+
+struct rank_end trainer_reaped(struct trainer *trainer, pid_t pid, int status)
+{
+    struct rank_end end = {.code = process_exit_code(status)};
     trainer->pid = 0;
-    trainer->had_terminal = terminal_take_back(trainer);
-    bool killed = code == EXIT_SIGNAL_BASE + SIGKILL && had_oom_kill(trainer);
-    *oom = killed && (!trainer->had_stop || trainer->oom_before_stop);
+    for (uint32_t i = trainer->count; i-- > 0;) {
+        if (trainer->firsts[i] == pid) {
+            trainer->firsts[i] = 0;
+            end.rank = trainer->first_rank ? trainer->first_rank + i : 0;
+        }
+        trainer->pid = trainer->firsts[i] ? trainer->firsts[i] : trainer->pid;
+    }
+    if (!trainer->pid)
+        trainer->had_terminal = terminal_take_back(trainer);
+
+    bool killed = end.code == EXIT_SIGNAL_BASE + SIGKILL && had_oom_kill(trainer);
+    end.oom = killed && (!trainer->had_stop || trainer->oom_before_stop);
+    end.fails = end.code && lifecycle_exit_code(trainer->config, end.code);
+    struct phrase who = {"the trainer"};
+    if (end.rank)
+        snprintf(who.text, sizeof who.text, "rank %u", end.rank - 1);
     if (killed)
-        log_error("the kernel killed the trainer: out of memory");
+        log_error("the kernel killed %s: out of memory", who.text);
     else if (WIFSIGNALED(status) && !trainer->had_stop)
-        log_warn("the trainer died of %s", signal_name(WTERMSIG(status)).text);
-    return code;
+        log_warn("%s died of %s", who.text, signal_name(WTERMSIG(status)).text);
+
+    int gravity = gravity_of(trainer, &end);
+    if (gravity > trainer->gravity) {
+        trainer->worst = end;
+        trainer->gravity = gravity;
+    }
+    return end;
 }
 
 static void note_if_companion(void *context, pid_t pid, pid_t group)

@@ -35,7 +35,8 @@ static bool is_needed(const char *name, unsigned work)
     return true;
 }
 
-/* Anew for each start, and for all to read, since the trainer may change its user. */
+/* Anew for each start, and for all to read, since the trainer may change its user. No file is emptied first: another
+ * rank may be reading it. */
 static bool write_files(const char *place, unsigned work)
 {
     auto_close int folder = strchr(place, ':') ? -1 : fs_open_temporary(place, true);
@@ -44,8 +45,9 @@ static bool write_files(const char *place, unsigned work)
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         if (!is_needed(files[i].name, work))
             continue;
-        auto_close int fd = openat(folder, files[i].name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-        if (fd < 0 || fs_write_all(fd, files[i].text, strlen(files[i].text)) < 0 || fchmod(fd, 0644) < 0)
+        auto_close int fd = openat(folder, files[i].name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        if (fd < 0 || fs_write_all(fd, files[i].text, strlen(files[i].text)) < 0 ||
+            ftruncate(fd, (off_t)strlen(files[i].text)) < 0 || fchmod(fd, 0644) < 0)
             return false;
     }
     return fchmod(folder, 0755) == 0;
@@ -141,7 +143,7 @@ void python_hook_install(const struct exec *exec)
         why = "none of TMPDIR, /tmp, /var/tmp and /dev/shm can be written";
         mend = "mount a volume that the trainer's user can write to, and name it in TMPDIR";
     }
-    bool due = !exec->hook_again || exec->hook_work & HOOK_FOR_SERVERS;
+    bool due = !exec->index && (!exec->hook_again || exec->hook_work & HOOK_FOR_SERVERS);
     if (why && due && may_run_python(&words, env_get(exec->env, "PATH")))
         say_what_is_lost(exec->hook_work, why, mend);
 }

@@ -67,7 +67,7 @@ static void add_process(void *context, pid_t pid, pid_t group)
     process->parent = stat.parent;
     process->handles = stat.caught_signals >> (survey->signal - 1) & 1;
     /* It would pass the signal on twice, and to the data loaders too. It ends with its command. */
-    process->passed_over = pid != survey->trainer->pid && strcmp(program, "timeout") == 0;
+    process->passed_over = !trainer_is_first(survey->trainer, pid) && strcmp(program, "timeout") == 0;
     process->shields = process->had_stop || (process->handles && !is_shell && !process->passed_over);
     for (size_t fd = 0; fd < COUNT_OF(descriptors); fd++) {
         const char *number = text_after(read_link(pid, descriptors[fd], target, sizeof target), "pipe:[");
@@ -128,7 +128,7 @@ size_t routes_visit(struct trainer *trainer, enum route route, int signal,
     struct survey survey = {.trainer = trainer, .route = route, .signal = signal};
     family_visit(trainer->family, add_process, &survey);
     for (size_t i = 0; i < survey.count; i++)
-        if (survey.all[i].pid != trainer->pid && gets_signal(&survey, &survey.all[i]))
+        if (!trainer_is_first(trainer, survey.all[i].pid) && gets_signal(&survey, &survey.all[i]))
             send(trainer, survey.all[i].pid, signal);
     free(survey.all);
     return survey.count;

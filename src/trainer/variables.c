@@ -15,6 +15,8 @@ static int add_exports(const struct options *options, const struct cluster *clus
     unsigned exports;
     if (launch_exports(options, &exports, err) < 0)
         return -1;
+    if (!exports)
+        return 0;
     auto_cluster struct cluster alone = {0};
     cluster_add(&alone, ROLE_WORKER, "127.0.0.1", (uint16_t)options->discovery.port);
     return cluster_export(cluster->count ? cluster : &alone, exports, env, err) < 0 ? err_wrap(err, "--export") : 0;
@@ -46,6 +48,8 @@ int placement_of(const struct options *options, const struct cluster *cluster, s
             return err_wrap(err, "--tf-config-style estimator");
         env_set(&placement->variables, "TF_CONFIG", text);
     }
+    if (options->launch.exports && cluster->count && !cluster->sparse)
+        placement->host = cluster_host_place(cluster);
     return add_exports(options, cluster, &placement->variables, err);
 }
 

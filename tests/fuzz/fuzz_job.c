@@ -67,7 +67,7 @@ static void inherited_tf_config(struct input *in)
     for (char **entry = input_words(in); *entry; entry++)
         strlist_add(&given, *entry);
     accepted(cluster_environment(&cluster, &given, &env, &err) == 0, &err);
-    accepted(cluster_export(&cluster, EXPORT_TONY | EXPORT_TORCH, &env, &err) == 0, &err);
+    accepted(cluster_export(&cluster, EXPORT_TONY | EXPORT_TORCH | EXPORT_JAX, &env, &err) == 0, &err);
     auto_free char *estimator = cluster_to_estimator_config(&cluster, text, &err);
     accepted(estimator, &err);
     if (!cluster.sparse) {

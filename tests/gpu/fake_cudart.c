@@ -11,6 +11,7 @@ int cudaDriverGetVersion(int *version);
 int cudaRuntimeGetVersion(int *version);
 int cudaGetDeviceCount(int *count);
 int cudaGetDeviceProperties(char *properties, int device);
+int cudaDeviceGetPCIBusId(char *id, int size, int device);
 int cudaSetDevice(int device);
 int cudaMalloc(void **memory, size_t size);
 int cudaMemGetInfo(size_t *unused, size_t *total);
@@ -78,6 +79,12 @@ int cudaGetDeviceProperties(char *properties, int device)
 {
     (void)device;
     snprintf(properties, 256, "Fake GPU for user %u%s", getuid(), unshare(0) < 0 ? ", filtered" : "");
+    return 0;
+}
+
+int cudaDeviceGetPCIBusId(char *id, int size, int device)
+{
+    snprintf(id, (size_t)size, "0000:%02X:00.0", 0xA0 + visible[device]);
     return 0;
 }
 

@@ -11,7 +11,7 @@
 #define OWN_DIR ".tfsup"
 /* In that of a checkpoint directory, the copies of a job that has no store. */
 #define COPIES_DIR "copies"
-/* In a trainer's folder of steps, the file that TFSUP_STEP_FILE names. */
+/* In a trainer's folder of steps, the file that TFSUP_STEP_FILE names. Further ranks add "-" and their index. */
 #define STEP_FILE "step"
 /* Begins the name of what `tfsup doctor` makes in a directory or a store. A job takes no notice of it. */
 #define SCRATCH_PREFIX ".tfsup-doctor-"

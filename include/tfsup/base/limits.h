@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #define LIMIT_TASKS 4096
+#define LIMIT_PROCESSES 256          /* that one task starts as trainers */
 #define LIMIT_TF_CONFIG_BYTES 131061 /* the kernel's 128 KiB for one variable, less "TF_CONFIG=" and the NUL */
 #define LIMIT_HOST_FILE_BYTES ((size_t)1 << 20)
 #define LIMIT_CHECKPOINT_FILES 100000

@@ -13,6 +13,8 @@ struct mapping {
     uint8_t to;
 };
 
+enum { PROCESSES_BY_GPU = -1 };
+
 enum on_done { ON_DONE_EXIT, ON_DONE_WAIT };
 
 struct lifecycle_config {
@@ -26,6 +28,7 @@ struct lifecycle_config {
     bool has_output; /* which it copies */
     bool has_input;
     bool checks_gpus;
+    int processes; /* --nproc-per-node: a count, PROCESSES_BY_GPU, or 0 without it */
     int64_t grace_ms;
     bool grace_guessed;
     int64_t stop_timeout_ms;

@@ -23,12 +23,13 @@ enum cause_kind {
 
 struct cause {
     enum cause_kind kind;
-    uint8_t code; /* the job's exit code */
+    uint8_t code;  /* the job's exit code */
+    uint32_t rank; /* in a task's own cause: 1 + the rank that it is about, where tasks run several trainers; else 0 */
     char text[SENTENCE_BYTES];
 };
 
 struct cause cause_of(enum cause_kind kind, int code, const char *format, ...) PRINTF_LIKE(3, 4);
-/* A task's own cause has no subject: "failed: ...". This puts one before it. */
+/* A task's own cause has no subject: "failed: ...". This puts one before it, like "worker-1, rank 3". */
 struct cause cause_of_task(const char *task, const struct cause *own);
 /* `notice` names the cloud's notice, or is empty. */
 struct cause cause_of_stop(const char *task, const struct phrase *notice);

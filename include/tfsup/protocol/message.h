@@ -10,7 +10,7 @@
 #include "tfsup/protocol/generation.h"
 
 /* Every message on the network begins with it. Tasks of different versions refuse each other. */
-#define GANG_PROTOCOL 3
+#define GANG_PROTOCOL 4
 #define LONGEST_JOB_ID 127
 #define LONGEST_NOTICE_MS 86400000
 
@@ -47,6 +47,11 @@ enum order_kind {
     ORDER_VERDICT,
 };
 
+/* The ranks of a task's trainers, which follow those of the task before it. */
+struct numbering {
+    uint32_t first, total;
+};
+
 enum copy_kind {
     COPY_AS_IT_ENDED,
     COPY_REPLACED,   /* another job has the store by now */
@@ -70,6 +75,7 @@ struct order {
         } restore;
         struct {
             uint32_t attempt;
+            struct numbering numbering;
         } start;
         struct {
             struct cause cause; /* so far */
@@ -95,6 +101,7 @@ enum answer_kind {
 struct answer {
     enum answer_kind kind;
     uint32_t round;
+    uint32_t processes; /* how many ranks the task takes */
     union {
         struct generation chosen;
         struct fingerprint ready; /* empty unless the order named no generation */

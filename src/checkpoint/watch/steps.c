@@ -29,13 +29,21 @@ void steps_done(struct steps *steps)
     table_done(&steps->processes, free_process);
 }
 
+/* Not a temporary file that is about to be renamed to one. */
+static bool is_users(const char *name)
+{
+    uint64_t index;
+    const char *rest = text_after(name, STEP_FILE "-");
+    return strcmp(name, STEP_FILE) == 0 || (rest && text_to_number(rest, UINT32_MAX, &index));
+}
+
 struct step_reading steps_read(const struct steps *steps, const char *name)
 {
     static bool warned;
     struct step_reading reading = {0};
     char text[32] = "";
     struct stat info;
-    if (strcmp(name, STEP_FILE) != 0 && !text_after(name, HOOK_PREFIX))
+    if (!is_users(name) && !text_after(name, HOOK_PREFIX))
         return reading;
     auto_free char *path = mem_format("%s/%s", steps->folder, name);
     auto_close int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
@@ -59,7 +67,7 @@ struct step_reading steps_read(const struct steps *steps, const char *name)
 
 void steps_note(struct steps *steps, const char *name, uint64_t number)
 {
-    bool by_user = strcmp(name, STEP_FILE) == 0;
+    bool by_user = is_users(name);
     if (steps->by_user && !by_user)
         return;
     if (by_user && !steps->by_user)

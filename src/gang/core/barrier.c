@@ -163,40 +163,49 @@ static bool directories_agree(struct gang *gang)
     return true;
 }
 
+static void start(struct gang *gang, uint32_t rank)
+{
+    struct member *member = &gang->leader.members[rank];
+    member->state = MEMBER_RUNNING;
+    member->output_due = member->who->has_output;
+    members_order(gang, rank, (struct order){.kind = ORDER_START, .start = {gang->leader.attempt, member->numbering}});
+}
+
 static void open_barrier(struct gang *gang)
 {
     struct leader *leader = &gang->leader;
     if (!directories_agree(gang))
         return;
     leader->phase = PHASE_RUNNING;
-    set_all(gang, MEMBER_RUNNING);
+    uint32_t total = 0;
     for (uint32_t rank = 0; rank < gang->cluster.count; rank++)
-        leader->members[rank].output_due = leader->members[rank].who->has_output;
-    members_order_all(gang, (struct order){.kind = ORDER_START, .start.attempt = leader->attempt});
+        total += leader->members[rank].processes;
+    for (uint32_t rank = 0, first = 0; rank < gang->cluster.count; first += leader->members[rank++].processes)
+        leader->members[rank].numbering = (struct numbering){first, total};
+    for (uint32_t rank = 1; rank <= gang->cluster.count; rank++) /* as in members_tell_all */
+        start(gang, rank % gang->cluster.count);
     for (uint32_t rank = 1; rank < gang->cluster.count; rank++)
         if (gang_is_dispensable(gang, rank) || !uses_the_store(gang, rank))
             posts_end(gang, rank);
 }
 
-static void on_ready(struct gang *gang, uint32_t rank, const struct fingerprint *fingerprint)
+static void on_ready(struct gang *gang, uint32_t rank, const struct answer *answer)
 {
     struct leader *leader = &gang->leader;
     struct member *member = &leader->members[rank];
 
     member->state = MEMBER_READY;
-    member->fingerprint = *fingerprint;
+    member->fingerprint = answer->ready;
+    member->processes = answer->processes;
     if (rank == 0) { /* its invitations have ended with its listener */
         for (uint32_t each = 0; each < leader->member_count; each++)
             leader->members[each].dialling = false;
         leader->invites_open = 0;
     }
-    if (leader->phase == PHASE_RUNNING) {
-        member->state = MEMBER_RUNNING;
-        member->output_due = member->who->has_output;
-        members_order(gang, rank, (struct order){.kind = ORDER_START, .start.attempt = leader->attempt});
-    } else if (all_are(gang, MEMBER_READY)) {
+    if (leader->phase == PHASE_RUNNING)
+        start(gang, rank);
+    else if (all_are(gang, MEMBER_READY))
         open_barrier(gang);
-    }
 }
 
 /* A running job can go on without it, and wait for another replacement. */
@@ -225,7 +234,7 @@ void barrier_answer(struct gang *gang, uint32_t rank, const struct answer *answe
         leader->generation = answer->chosen;
         restore(gang);
     } else if (answer->kind == ANSWER_READY && restores) {
-        on_ready(gang, rank, &answer->ready);
+        on_ready(gang, rank, answer);
     } else if (answer->kind == ANSWER_DAMAGED && leader->phase == PHASE_RESTORING && leader->generation.number) {
         gang_log(gang, LOG_LEVEL_WARN, "all tasks fall back to an older generation: %s %s", gang_name(gang, rank).text,
                  answer->failure.text);

@@ -75,6 +75,8 @@ struct member {
     bool failed, stopping, copying, unstored, lingering;
     bool output_due, output_ordered; /* it is yet to be told to copy that; it was, and has not answered */
     uint32_t restarts, attempt;
+    struct numbering numbering;
+    uint32_t processes;       /* as of its last answer that it is ready */
     struct introduction *who; /* NULL while absent */
     struct fingerprint fingerprint;
     struct phrase notice; /* once `stopping`: the name of the notice that it had, if any */

@@ -53,6 +53,7 @@ void members_add(struct gang *gang, uint32_t rank, int link, const struct introd
         .output_due = member->output_due || member->output_ordered,
         .restarts = member->restarts,
         .attempt = attempt,
+        .numbering = member->numbering,
         .who = mem_alloc(1, sizeof *who),
     };
     *member->who = *who;

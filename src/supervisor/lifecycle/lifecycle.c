@@ -63,6 +63,8 @@ int64_t lifecycle_deadline(const struct lifecycle *life)
         return clock_earlier(life->shutdown.deadline_ms, life->shutdown.sweep_ms);
     if (life->hold.on)
         return clock_earlier(life->wake_ms, life->hold.until_ms);
+    if (life->parting.child.code)
+        return life->parting.until_ms;
     return life->stage == STAGE_EXITED ? CLOCK_NEVER : clock_earlier(life->wake_ms, life->hang_ms);
 }
 
@@ -201,6 +203,7 @@ static void on_order(struct lifecycle *life, const struct order *order)
     case ORDER_START:
         if (life->stage == STAGE_JOINING) {
             life->attempt_number = order->start.attempt;
+            life->attempt.numbering = order->start.numbering;
             life_log(life, LOG_LEVEL_INFO, "all tasks are ready; starting attempt %u", order->start.attempt);
             life_start_trainer(life);
         }
@@ -252,6 +255,10 @@ static void on_wrote(struct lifecycle *life, bool model_open)
 
 static void on_time_while_running(struct lifecycle *life)
 {
+    if (life->parting.child.code) {
+        life_stop_other_ranks(life);
+        return;
+    }
     if (life->now_ms >= life->wake_ms) {
         life_log(life, LOG_LEVEL_INFO, "the job is done; stopping the trainer, which still runs (--linger)");
         shutdown_request(life, SIGTERM, true);
@@ -349,7 +356,7 @@ void lifecycle_step(struct lifecycle *life, const struct event *event, int64_t n
         }
         break;
     case EVENT_GPUS_CHECKED:
-        life_gpus_checked(life, &event->gpus_checked);
+        life_gpus_checked(life, &event->gpus_checked.fault, event->gpus_checked.count);
         break;
     case EVENT_INPUT_FETCHED:
         if (life->stage == STAGE_FETCHING)
@@ -361,7 +368,13 @@ void lifecycle_step(struct lifecycle *life, const struct event *event, int64_t n
     case EVENT_WROTE:
         on_wrote(life, event->model_open);
         break;
+    case EVENT_RANK_FAILED:
+        life_rank_failed(life, &event->rank_failed);
+        break;
     case EVENT_CHILD_EXITED:
+        if (life->parting.child.code && event->child_exited.code != EXIT_SAVED)
+            life_stop_other_ranks(life);
+        life->parting = (struct parting){0};
         if (life_trainer_is_up(life) && !hold_begin(life, &event->child_exited))
             life_trainer_exited(life, &event->child_exited);
         break;
@@ -382,6 +395,8 @@ void lifecycle_step(struct lifecycle *life, const struct event *event, int64_t n
     }
     if (life->hold.on && life->stage == STAGE_STOPPING)
         hold_end(life);
+    if (life->stage != STAGE_RUNNING || life->attempt.job_done)
+        life->parting = (struct parting){0};
     if (life->stage != STAGE_JOINING && life->stage != STAGE_PAUSING)
         life_cancel_gpu_check(life);
 

@@ -43,7 +43,8 @@ enum event_kind {
     EVENT_INPUT_FETCHED, /* may come when nobody waits for it any more */
     EVENT_CONFLICT,      /* a live commit met another job in the store */
     EVENT_WROTE,         /* something was written under the watched paths */
-    EVENT_CHILD_EXITED,  /* the trainer's first process */
+    EVENT_RANK_FAILED,   /* one of the trainer's first processes, while another still runs */
+    EVENT_CHILD_EXITED,  /* the last of them, with the worst of their ends */
     EVENT_OTHER_FAILED,  /* after that, one of its orphans */
     EVENT_ALL_GONE,      /* after that, once none of its descendants is left */
     EVENT_SIDECARS_GONE, /* answers ACTION_STOP_SIDECARS */
@@ -52,6 +53,7 @@ enum event_kind {
 struct child_exit {
     int code; /* or 128 + its signal */
     bool oom;
+    uint32_t rank;   /* as in a cause */
     bool others;     /* the trainer has more processes */
     uint64_t cpu_ms; /* if so, what all of them have used so far */
 };
@@ -71,9 +73,12 @@ struct event {
         struct order order;
         struct answer prepared; /* without its round */
         enum outcome stored;
-        struct cause gpus_checked;  /* CAUSE_NONE if they work */
+        struct {
+            struct cause fault; /* CAUSE_NONE if they work */
+            uint32_t count;
+        } gpus_checked;
         struct cause input_fetched; /* likewise */
-        struct child_exit child_exited;
+        struct child_exit child_exited, rank_failed;
         struct {
             int code;
             bool companion; /* it had long run beside the first process */
@@ -174,6 +179,7 @@ struct shutdown {
     bool signalled; /* it has had its one stop signal */
     bool patient;   /* it has the whole --stop-timeout */
     bool child_exited;
+    bool rank_failed; /* that is why the others have had the signal */
     int code;
     int64_t since_ms, exited_ms;
     int64_t sweep_ms;    /* CLOCK_NEVER unless the sweep waits for a save */
@@ -194,6 +200,12 @@ struct hold {
     int64_t saving_until_ms; /* a model counts as open for writing until then */
 };
 
+/* A rank's failure that does not count yet. */
+struct parting {
+    struct child_exit child; /* code 0: none */
+    int64_t until_ms;
+};
+
 /* What is forgotten when the task joins again. */
 struct attempt {
     bool gang, has_ps;
@@ -201,8 +213,9 @@ struct attempt {
     uint32_t attendance; /* how many tasks restore from the store together; 0 if this one is not among them */
     bool started, hung, job_done, decided;
     uint32_t round, lone_restarts;
-    int64_t done_ms;  /* once `job_done` */
-    struct cause own; /* how the trainer ended unasked */
+    struct numbering numbering; /* all zeroes with no gang */
+    int64_t done_ms;            /* once `job_done` */
+    struct cause own;           /* how the trainer ended unasked */
     enum outcome stored;
     enum copy_kind copy;    /* as the leader says */
     struct order order;     /* to restore, which waits for the GPU check */
@@ -222,8 +235,10 @@ struct lifecycle {
     int code_after_copy;  /* 0 unless an exit waits for it */
     uint32_t attempt_number;
     struct attempt attempt;
-    struct hold hold; /* only while RUNNING */
+    struct hold hold;       /* only while RUNNING */
+    struct parting parting; /* likewise */
     struct shutdown shutdown;
+    uint32_t gpus; /* that passed the last check */
     int64_t started_ms;
     unsigned quick_failures;
     int64_t wake_ms; /* the end of a pause, of lingering, or of the wait to be dismissed */
@@ -245,3 +260,5 @@ bool lifecycle_trainer_ends(const struct lifecycle *life);
 bool lifecycle_notes_output(const struct lifecycle *life);
 /* What the trainer is told: it also counts the restarts of this task alone. */
 uint32_t lifecycle_attempt(const struct lifecycle *life);
+/* How many trainers it starts. */
+uint32_t lifecycle_processes(const struct lifecycle *life);

@@ -6,6 +6,7 @@
 enum {
     /* How long a task that was told to stop waits for the leader to note that, so that it does not count as lost. */
     DISMISSAL_MS = 2000,
+    PARTING_MS = 3000,
     QUICK_FAILURE_MS = 10000,
     FIRST_PAUSE_MS = 1000,
     LONGEST_PAUSE_MS = 30000,
@@ -93,19 +94,46 @@ static bool died_before_signal(const struct lifecycle *life, bool oom)
            life->shutdown.give_up_ms == CLOCK_NEVER;
 }
 
+static struct cause cause_of_exit(const struct child_exit *child)
+{
+    struct cause cause = child->code == EXIT_SAVED
+                             ? cause_of(CAUSE_SAVED, EXIT_SAVED, "saved and asked for a restart: its trainer exited 42")
+                             : cause_of(child->oom    ? CAUSE_OOM
+                                        : child->code ? CAUSE_CRASH
+                                                      : CAUSE_NONE,
+                                        child->code, "failed: its trainer exited %d%s", child->code,
+                                        child->oom ? " after an OOM kill (out of memory)" : "");
+    cause.rank = child->rank;
+    return cause;
+}
+
+/* As for the trainers of other tasks: only after an exit 42 do they have their whole time. */
+void life_stop_other_ranks(struct lifecycle *life)
+{
+    struct cause cause = cause_of_exit(&life->parting.child);
+    life_log(life, LOG_LEVEL_WARN, "stopping the other ranks: %s", cause_of_task("this task", &cause).text);
+    note_own_end(life, &cause);
+    shutdown_request(life, SIGTERM, cause.kind == CAUSE_SAVED);
+    life->shutdown.rank_failed = true;
+}
+
+/* Ranks that have saved together leave one by one, and a signal would make the rest look cut short. */
+void life_rank_failed(struct lifecycle *life, const struct child_exit *child)
+{
+    if (life->stage != STAGE_RUNNING || life->attempt.job_done)
+        return;
+    if (!life->parting.child.code)
+        life->parting = (struct parting){*child, life->now_ms + PARTING_MS};
+    if (child->code != EXIT_SAVED)
+        life_stop_other_ranks(life);
+}
+
 /* An exit after our signal says nothing about the job: above all, a 0 does not mean that training is finished. */
 void life_trainer_exited(struct lifecycle *life, const struct child_exit *child)
 {
     int code = child->code;
-    bool oom = child->oom;
-    if ((!life->shutdown.signalled || died_before_signal(life, oom)) && !life->attempt.job_done) {
-        struct cause cause = code == EXIT_SAVED
-                                 ? cause_of(CAUSE_SAVED, code, "saved and asked for a restart: its trainer exited 42")
-                                 : cause_of(oom    ? CAUSE_OOM
-                                            : code ? CAUSE_CRASH
-                                                   : CAUSE_NONE,
-                                            code, "failed: its trainer exited %d%s", code,
-                                            oom ? " after an OOM kill (out of memory)" : "");
+    if ((!life->shutdown.signalled || died_before_signal(life, child->oom)) && !life->attempt.job_done) {
+        struct cause cause = cause_of_exit(child);
         note_own_end(life, &cause);
     } else if (!life->shutdown.signalled && code) {
         life_log(life, LOG_LEVEL_WARN, "the trainer exited %d, which does not count: the job was done by then", code);
@@ -158,7 +186,7 @@ void life_restart_alone(struct lifecycle *life)
 {
     life->stage = STAGE_PAUSING;
     life->attempt.lone_restarts++;
-    life_log(life, LOG_LEVEL_WARN, "this task %s; restarting it alone in %s", life->attempt.own.text,
+    life_log(life, LOG_LEVEL_WARN, "%s; restarting it alone in %s", cause_of_task("this task", &life->attempt.own).text,
              duration_phrase(pause_before_restart(life)).text);
 }
 
@@ -198,8 +226,8 @@ static void leave(struct lifecycle *life)
         life_log(life, cause->kind == CAUSE_STOP ? LOG_LEVEL_WARN : LOG_LEVEL_ERROR, "exiting %d; first cause: %s",
                  lifecycle_exit_code(life->config, code), cause->text);
     else if (life->attempt.gang && life->attempt.job_done)
-        life_log(life, code ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "the job is done%s%s", code ? ", but this task " : "",
-                 code ? life->attempt.own.text : "");
+        life_log(life, code ? LOG_LEVEL_WARN : LOG_LEVEL_INFO, "the job is done%s%s", code ? ", but " : "",
+                 code ? cause_of_task("this task", &life->attempt.own).text : "");
 
     if (code || life->stop_request || life->config->on_done != ON_DONE_WAIT) {
         life_exit(life, code);

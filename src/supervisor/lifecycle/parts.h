@@ -46,6 +46,8 @@ bool shutdown_time(struct lifecycle *life);
 /* outcome.c: from the trainer's end to the exit, or the next attempt */
 void life_trainer_failed(struct lifecycle *life, struct cause cause);
 void life_trainer_exited(struct lifecycle *life, const struct child_exit *child);
+void life_rank_failed(struct lifecycle *life, const struct child_exit *child);
+void life_stop_other_ranks(struct lifecycle *life);
 void life_trainer_gone(struct lifecycle *life);
 void life_store_results(struct lifecycle *life);
 void life_go_idle(struct lifecycle *life);
@@ -75,5 +77,5 @@ void life_prepared(struct lifecycle *life, struct answer answer);
 void life_input_fetched(struct lifecycle *life, const struct cause *cause);
 void life_check_gpus(struct lifecycle *life);
 void life_cancel_gpu_check(struct lifecycle *life);
-void life_gpus_checked(struct lifecycle *life, const struct cause *cause);
+void life_gpus_checked(struct lifecycle *life, const struct cause *cause, uint32_t count);
 void life_start_trainer(struct lifecycle *life);

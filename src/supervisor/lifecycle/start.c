@@ -5,6 +5,13 @@
  */
 #include "parts.h"
 
+uint32_t lifecycle_processes(const struct lifecycle *life)
+{
+    int asked = life->role <= ROLE_WORKER ? life->config->processes : 0;
+    uint32_t count = asked == PROCESSES_BY_GPU ? life->gpus : (uint32_t)asked;
+    return count ? count : 1;
+}
+
 void life_start_trainer(struct lifecycle *life)
 {
     const struct lifecycle_config *config = life->config;
@@ -95,6 +102,7 @@ static void give_answer(struct lifecycle *life, struct answer answer)
     if (life->attempt.gang) {
         life->stage = STAGE_JOINING;
         answer.round = life->attempt.round;
+        answer.processes = life->role == ROLE_EVALUATOR ? 0 : lifecycle_processes(life);
         life_report(life, (struct report){.kind = REPORT_ANSWER, .answer = answer});
     } else if (answer.kind == ANSWER_READY) {
         life_start_trainer(life);
@@ -152,12 +160,13 @@ void life_prepare(struct lifecycle *life, const struct order *order)
     }
 }
 
-void life_gpus_checked(struct lifecycle *life, const struct cause *cause)
+void life_gpus_checked(struct lifecycle *life, const struct cause *cause, uint32_t count)
 {
     bool fit = cause->kind == CAUSE_NONE;
     if (!life->checking_gpus)
         return;
     life->checking_gpus = false;
+    life->gpus = count;
 
     if (life->stage == STAGE_PAUSING && fit) {
         life_start_trainer(life);

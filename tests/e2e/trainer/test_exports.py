@@ -64,7 +64,7 @@ def test_plan_exports_nothing_that_only_joining_can_tell(plan):
 @pytest.mark.parametrize("how", ["", "plan", "local", "--workers a.test,b.test"])
 def test_a_bad_name_is_refused_at_once(tfsup, how):
     task = tfsup.run(*how.split(), "--export", "tony,KEY=hunter2", "true")
-    assert (task.returncode, task.stderr.count('--export: "KEY" is not tony or torch')) == (125, 1)
+    assert (task.returncode, task.stderr.count('--export: "KEY" is not tony, torch or jax')) == (125, 1)
     assert "hunter2" not in task.stderr
 
 
