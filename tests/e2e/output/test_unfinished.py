@@ -93,9 +93,7 @@ def test_so_does_what_a_trainer_resumed_from(tfsup, workdir):
 
 
 # As if both were written long ago, and the writer of the model had stalled since.
-EARLY = (
-    "exec 3> out/model.bin; printf hal >&3; printf words > out/vocab.txt; touch -d '5 minutes ago' out/*; sleep 2; "
-)
+EARLY = "exec 3> out/model.bin; printf hal >&3; printf words > out/vocab.txt; touch -d '5 minutes ago' out/*; sleep 2; "
 GOOD = {"model.bin": b"whole"}
 OLD = {"vocab.txt": b"older", "result": b"older"}
 NEW = {"vocab.txt": b"words", "result": b"newer"}
