@@ -209,7 +209,7 @@ static enum layout layout_of(struct judge *judge, const struct pending *pending,
 int judge_find_unsynced(const struct judge *judge)
 {
     for (uint32_t rank = 0; rank < judge->count; rank++)
-        if (judge->tasks[rank].ping < judge->wants.ping && !judge->tasks[rank].gone &&
+        if (judge->tasks[rank].ping < judge->sync_ping && !judge->tasks[rank].gone &&
             !task_is_past_marker(judge, &judge->tasks[rank]))
             return (int)rank;
     return -1;
@@ -224,8 +224,8 @@ static int find_unmarked(struct judge *judge)
     uint64_t most = judge->markers;
     for (uint32_t rank = 0; rank < judge->count; rank++) {
         const struct task_view *task = &judge->tasks[rank];
-        bool may_write_one =
-            most == 1 && task_trains(judge, rank) && !task->shares && !task_is_over(task) && !task->skips_marker;
+        bool may_write_one = most == 1 && judge->marked && task_trains(judge, rank) && !task->shares &&
+                             !task_is_over(task) && !task->skips_marker;
         if (task->markers < most &&
             (task->markers || (may_write_one && !judge_has_waited(judge, judge->marked_ms + FIRST_MARKER_MS))))
             return (int)rank;
@@ -236,7 +236,10 @@ static int find_unmarked(struct judge *judge)
 bool marker_is_awaited(struct judge *judge)
 {
     int unmarked = find_unmarked(judge);
-    return judge_find_unsynced(judge) >= 0 || (unmarked >= 0 && !task_is_over(&judge->tasks[unmarked]));
+    if (unmarked >= 0 && !task_is_over(&judge->tasks[unmarked]) &&
+        (judge->overran_marker < 0 || judge->tasks[unmarked].markers))
+        return true;
+    return judge->overran_marker < 0 && judge_find_unsynced(judge) >= 0;
 }
 
 static enum evidence by_marker(struct judge *judge, const struct pending *pending)

@@ -79,10 +79,11 @@ static bool stands_before_write(struct judge *judge, uint32_t rank)
     const struct news *next = next_of(task);
     if (!next || !next->path)
         return false;
-    if (!task->again_ping && judge->count > 1 && !judge->shared && writes_begin_again(judge, rank, next))
+    task->skips_marker =
+        judge->marked && !task->markers && task->ping >= judge->sync_ping && writes_begin_again(judge, rank, next);
+    if (!task->again_ping && !task->skips_marker && judge->count > 1 && !judge->shared &&
+        writes_begin_again(judge, rank, next))
         task->again_ping = ++judge->wants.ping;
-    task->skips_marker |=
-        judge->marked && !task->markers && task->ping >= judge->wants.ping && writes_begin_again(judge, rank, next);
     return task->again_ping || (task->at_step && !judge->marker) || task->skips_marker ||
            (task_is_past_marker(judge, task) && next->kind != NEWS_REMOVE);
 }
@@ -120,15 +121,18 @@ static uint64_t lowest_step(const struct judge *judge)
     return lowest;
 }
 
-/* Lets each task write that the others have caught up with. Returns whether there was one. */
-static bool release(struct judge *judge)
+/*
+ * Lets each task write that the others have caught up with. Returns whether there was one. Those that write markers
+ * may go first, so that no other begins a save ahead of the marker that has ended the last.
+ */
+static bool release(struct judge *judge, bool markers_only)
 {
     uint64_t lowest = lowest_step(judge), answered = answered_ping(judge);
     bool awaits_marker = judge->marker && marker_is_awaited(judge), released = false;
     for (uint32_t rank = 0; rank < judge->count; rank++) {
         const struct task_view *task = &judge->tasks[rank];
-        if (!stands_before_write(judge, rank) || task->again_ping > answered ||
-            ((task_is_past_marker(judge, task) || task->skips_marker) && awaits_marker))
+        if ((markers_only && rank && !task->markers) || !stands_before_write(judge, rank) ||
+            task->again_ping > answered || ((task_is_past_marker(judge, task) || task->skips_marker) && awaits_marker))
             continue;
         if (!task->at_step || task->step <= lowest || task->astray || !task_trains(judge, rank)) {
             take(judge, rank);
@@ -188,7 +192,8 @@ void judge_advance(struct judge *judge, int64_t now_ms)
         evidence_weigh(judge, judge->done ? MOMENT_END : MOMENT_ANY);
         if (judge->verdict.number != before)
             judge->waits_since_ms = CLOCK_NEVER;
-        if (!judge->done && !release(judge) && !excuse_the_slow(judge))
+        if (!judge->done && !(judge->marker && release(judge, true)) && !release(judge, false) &&
+            !excuse_the_slow(judge))
             return;
     }
     judge->deadline_ms = CLOCK_NEVER;

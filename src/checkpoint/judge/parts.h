@@ -77,6 +77,7 @@ struct judge {
     bool deleted;          /* something has been since the start, which an earlier commit may not have followed */
     uint32_t writer;       /* whose write is about to begin a turn */
     int overran_marker;    /* a task that has begun its next save since the last marker, or -1 */
+    bool backlog;          /* and the marker after that was not the last that has been heard of */
     bool only_waits;       /* for a first save to rest */
     uint64_t markers;      /* the most that a task has written */
     uint64_t step;         /* of the job, at the last write */
@@ -88,6 +89,7 @@ struct judge {
         unsigned turns;
     } gap; /* what has been seen since writes were missed */
     struct judge_wants wants;
+    uint64_t sync_ping; /* the last whose answers a verdict needs */
 
     struct err lack;
     int lack_rank;
@@ -119,6 +121,11 @@ static inline bool task_has_left_marker(const struct judge *judge, const struct 
 static inline bool task_is_past_marker(const struct judge *judge, const struct task_view *task)
 {
     return task_has_left_marker(judge, task) && task->markers == judge->markers;
+}
+
+static inline uint64_t judge_sync(struct judge *judge)
+{
+    return judge->sync_ping = ++judge->wants.ping;
 }
 
 static inline bool record_is_early(const struct judge *judge, const struct record *record)

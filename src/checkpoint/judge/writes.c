@@ -89,7 +89,7 @@ static void note_activity(struct judge *judge, uint32_t rank, const struct name 
     task->at_step = false;
     judge->wrote_in_stop |= task->stopping;
     if (judge->shared && judge->has_steps && !judge->marker)
-        judge->wants.ping++;
+        judge_sync(judge);
     if (name && name->restless)
         return;
     task->wrote_at = news->at_ms;
@@ -220,6 +220,14 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
     return record;
 }
 
+static bool has_later_marker(const struct judge *judge, const struct task_view *task)
+{
+    for (size_t i = task->taken; i < task->queued; i++)
+        if (task->queue[i].kind == NEWS_CLOSE && name_matches(task->queue[i].path, false, judge->marker))
+            return true;
+    return false;
+}
+
 static void on_close(struct judge *judge, uint32_t rank, struct news *news)
 {
     struct task_view *task = &judge->tasks[rank];
@@ -252,7 +260,7 @@ static void on_close(struct judge *judge, uint32_t rank, struct news *news)
     strlist_sort(&record->needs);
     shape_closed(&judge->shape, name, news->size, judge->now_ms);
 
-    if (judge->marked && task->ping >= judge->wants.ping && !task->at_marker &&
+    if (judge->marked && task->ping >= judge->sync_ping && !task->at_marker &&
         (news->size >= SMALL_BYTES || (name->saved && !is_tally(judge, name))) && !name->describes)
         judge->overran_marker = (int)rank;
     bool is_marker = judge->marker && name_matches(news->path, false, judge->marker);
@@ -262,10 +270,14 @@ static void on_close(struct judge *judge, uint32_t rank, struct news *news)
         task->marker_burst = task->burst;
         judge->markers = task->markers > judge->markers ? task->markers : judge->markers;
         judge->marked = true;
-        judge->overran_marker = -1;
+        /* Among several saves that are heard of at once, nobody can tell where a marker falls on the other tasks. */
+        bool backlog = judge->overran_marker >= 0 && has_later_marker(judge, task);
+        if (!backlog && (!judge->backlog || task->ends))
+            judge->overran_marker = -1;
+        judge->backlog = backlog;
         task->at_marker = true;
         judge->marked_ms = judge->now_ms;
-        task->marker_ping = ++judge->wants.ping;
+        task->marker_ping = judge_sync(judge);
     }
     task->wrote_since_marker = !is_marker;
 }
@@ -327,7 +339,8 @@ static void on_end(struct judge *judge, uint32_t rank, const struct trainer_end 
     auto_free struct record **records = (struct record **)table_list(&judge->records);
     judge->tasks[rank].ended = judge->tasks[rank].stopping = true;
     judge->tasks[rank].end = *end;
-    judge->wants.ping += judge->shared;
+    if (judge->shared)
+        judge_sync(judge);
 
     for (struct record **at = records; *at; at++) {
         struct record *record = *at;

@@ -58,6 +58,9 @@ void script_make(struct script *script, uint64_t seed)
     script->upload_ms = PICK(10, 300, 6000);
     script->store_fails = ONE_IN(5);
     script->small = script->help == MARKER && seed % 3 == 0;
+    /* Several saves then fall within the wait for the first marker, or within a freeze. */
+    if (script->help == MARKER && !script->pause_ms && !script->background && seed % 2)
+        script->period_ms = 900;
 }
 
 void script_print(const struct script *script)
