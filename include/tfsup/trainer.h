@@ -79,7 +79,7 @@ struct outlet {
     int fd;
     int *ends; /* for each rank, the reading end and then its own */
     uint32_t count;
-    bool broken; /* nobody reads ours any more */
+    bool broken; /* ours takes no more */
 };
 
 enum { OUTLET_COUNT = 2 };
@@ -90,7 +90,7 @@ bool outlets_are_one(void);
 int outlet_open(struct outlet *outlet, uint32_t count, struct err *err);
 void outlet_break(struct outlet *outlet);
 void outlet_done(struct outlet *outlet);
-/* Passes whole lines on, until `owner` is closed and nothing is left. False if our own reader has gone. */
+/* Passes whole lines on, until `owner` is closed and nothing is left. False if our own output has failed. */
 bool outlet_serve(const struct outlet *outlet, int owner);
 
 /* The trainers that one start runs side by side. Without --nproc-per-node there is one. */
@@ -125,7 +125,6 @@ struct exec {
 struct rank_end {
     int code;
     bool oom;      /* the kernel killed it for lack of memory, ahead of any stop signal */
-    bool fails;    /* the code is no 0, nor one that --map-exit makes one */
     uint32_t rank; /* as in a cause */
 };
 
@@ -134,8 +133,7 @@ struct trainer {
     struct family *family;
     pid_t firsts[LIMIT_PROCESSES]; /* each rank's first process, all in one group; 0 once it is reaped */
     uint32_t count;
-    uint32_t first_rank; /* as in a cause */
-    const struct lifecycle_config *config;
+    uint32_t first_rank;   /* as in a cause */
     struct rank_end worst; /* so far, and the earliest of its kind */
     int gravity;           /* of that */
     pid_t pid;             /* the lowest rank's that is left, which speaks for the group; else 0 */
@@ -175,7 +173,7 @@ static inline bool trainer_is_first(const struct trainer *trainer, pid_t pid)
 
 /* Takes such a process's wait status. */
 struct rank_end trainer_reaped(struct trainer *trainer, pid_t pid, int status);
-/* After the last of them. Returns how many processes are left. */
+/* After that. Returns how many processes are left. */
 size_t trainer_note_leftovers(struct trainer *trainer);
 /* Whether it had run beside the first process for a second or more, and so was not started to finish its work. */
 bool trainer_was_companion(const struct trainer *trainer, pid_t pid);

@@ -95,7 +95,7 @@ static void add_quoted(struct buf *out, const char *text)
 static void add_setting(struct buf *out, const struct setting *setting)
 {
     auto_free char *value = redacted(setting->value);
-    buf_format(out, "  --%-20s", setting->name);
+    buf_format(out, "  --%-19s ", setting->name);
     add_quoted(out, value);
     buf_format(out, "  (%s)\n",
                setting->origin == ORIGIN_VARIABLE ? options_variable(setting->name).text
@@ -183,6 +183,8 @@ static void plan_ranks(const struct options *options, struct plan *plan)
     if (plan->placement.open || !count) {
         if (asked)
             log_info("the trainers' ranks are known only once the task has joined, and has checked its GPUs");
+        env_unset(&plan->launch.added, "RANK");
+        env_unset(&plan->launch.added, "WORLD_SIZE");
         return;
     }
     if (count > 1)

@@ -249,19 +249,26 @@ static void handle(struct supervisor *sup, struct event event)
 static void on_first_exit(struct supervisor *sup, pid_t pid, int status)
 {
     struct trainer *trainer = &sup->trainer;
+    const struct lifecycle_config *config = &sup->options->lifecycle;
     struct rank_end end = trainer_reaped(trainer, pid, status);
+    /* The terminal signals the trainer alone. Like a shell, we learn from its end that the user wants all to stop. */
+    bool interrupted = end.code == EXIT_SIGNAL_BASE + SIGINT && trainer->had_terminal && !trainer->had_stop &&
+                       lifecycle_stop_signal(config, SIGINT);
+    if (trainer->pid && interrupted) {
+        sup->witness.seen = SIGINT; /* so the other ranks get no second one */
+        handle(sup, (struct event){.kind = EVENT_SIGNAL, .signal = SIGINT});
+    }
     if (trainer->pid) {
-        if (end.fails)
-            handle(sup, (struct event){.kind = EVENT_RANK_FAILED, .rank_failed = {end.code, end.oom, end.rank}});
+        if (!end.code && lifecycle_spares_leftovers(config))
+            trainer_note_leftovers(trainer);
+        handle(sup, (struct event){.kind = EVENT_RANK_EXITED, .rank_exited = {end.code, end.oom, end.rank}});
         return;
     }
     struct child_exit child = {trainer->worst.code, trainer->worst.oom, .rank = trainer->worst.rank};
     child.others = trainer_note_leftovers(trainer) > 0;
     child.cpu_ms = child.others ? family_cpu_ms(trainer->family) : 0;
     handle(sup, (struct event){.kind = EVENT_CHILD_EXITED, .child_exited = child});
-    /* The terminal signals the trainer alone. Like a shell, we learn from its end that the user wants all to stop. */
-    if (child.code == EXIT_SIGNAL_BASE + SIGINT && trainer->had_terminal && !trainer->had_stop &&
-        lifecycle_stop_signal(&sup->options->lifecycle, SIGINT))
+    if (interrupted)
         handle(sup, (struct event){.kind = EVENT_SIGNAL, .signal = SIGINT});
 }
 
@@ -278,7 +285,7 @@ static void reap(struct supervisor *sup)
                 log_warn("the trainer was suspended by %s; SIGCONT lets it go on", signal_name(WSTOPSIG(status)).text);
         } else if (trainer_is_first(trainer, pid)) {
             on_first_exit(sup, pid, status);
-        } else if (status && !trainer->pid) {
+        } else if (status && (!trainer->pid || trainer->count > 1)) {
             handle(sup,
                    (struct event){.kind = EVENT_OTHER_FAILED,
                                   .other_failed = {process_exit_code(status), trainer_was_companion(trainer, pid)}});

@@ -15,12 +15,14 @@ static struct relay_end *end_of(struct helper *helper)
 static int helper_main(struct helper *helper, struct channel *supervisor)
 {
     prctl(PR_SET_PDEATHSIG, 0); /* a slow reader may need it for longer than we live */
-    if (!outlet_serve(&end_of(helper)->outlet, supervisor->fd))
+    if (!outlet_serve(&end_of(helper)->outlet, supervisor->fd)) {
+        log_flush(1000);
         channel_send_wait(supervisor, 0, NULL);
+    }
     return 0;
 }
 
-/* Our reader has gone, so the trainers get their SIGPIPE. */
+/* Our own output takes no more, so the trainers get their SIGPIPE. */
 static bool on_message(struct helper *helper, struct message *message)
 {
     (void)message;

@@ -47,7 +47,7 @@ static struct store_place place_of(const struct supervisor *sup)
 static struct trainer_end end_of(const struct shutdown *shutdown)
 {
     /* The rank that failed has had no signal, and whatever it has closed since may be cut. */
-    if (shutdown->rank_failed)
+    if (shutdown->rank_code)
         return (struct trainer_end){(uint8_t)shutdown->code, false, shutdown->since_ms, shutdown->since_ms};
     return (struct trainer_end){(uint8_t)shutdown->code, shutdown->signalled, shutdown->since_ms,
                                 shutdown->child_exited ? shutdown->exited_ms : shutdown->since_ms};

@@ -16,6 +16,7 @@
 #include "parts.h"
 #include "tfsup/base/clock.h"
 #include "tfsup/base/fs.h"
+#include "tfsup/base/log.h"
 
 enum { READ_BYTES = 64 << 10, HELD_BYTES_MAX = 1 << 20, PATIENCE_MS = 1000 };
 
@@ -84,7 +85,7 @@ struct merge {
     uint32_t count;
 };
 
-/* Whoever shares our output may have made it non-blocking. What a full disk refuses is lost, as it would be anyway. */
+/* Whoever shares our output may have made it non-blocking. */
 static void put(struct merge *merge, const char *bytes, size_t length)
 {
     while (length) {
@@ -92,7 +93,9 @@ static void put(struct merge *merge, const char *bytes, size_t length)
         if (written < 0 && errno == EAGAIN) {
             poll(&(struct pollfd){.fd = merge->fd, .events = POLLOUT}, 1, -1);
         } else if (written < 0) {
-            merge->broken |= errno == EPIPE;
+            if (errno != EPIPE && !merge->broken)
+                log_error("cannot write the trainers' output: %s", strerror(errno));
+            merge->broken = true;
             return;
         } else {
             bytes += written;
@@ -157,6 +160,17 @@ static bool take(struct source *source, int fd)
     return true;
 }
 
+/* The terminal may tell only the trainers of a new size, so this is done whenever they write. */
+static void pass_on_size(const struct outlet *outlet, struct winsize *known)
+{
+    struct winsize size;
+    if (ioctl(outlet->fd, TIOCGWINSZ, &size) < 0 || memcmp(&size, known, sizeof size) == 0)
+        return;
+    *known = size;
+    for (size_t i = 0; i < outlet->count; i++)
+        ioctl(outlet->ends[2 * i], TIOCSWINSZ, &size);
+}
+
 bool outlet_serve(const struct outlet *outlet, int owner)
 {
     uint32_t count = outlet->count;
@@ -165,6 +179,7 @@ bool outlet_serve(const struct outlet *outlet, int owner)
     struct merge merge = {.fd = outlet->fd, .sources = sources, .count = count};
     polled[count] = (struct pollfd){.fd = owner, .events = POLLIN};
 
+    struct winsize size = {0};
     bool ending = false, took = true;
     for (int64_t due_ms = CLOCK_NEVER; !merge.broken && (!ending || took || due_ms != CLOCK_NEVER);) {
         for (size_t i = 0; i < count; i++)
@@ -179,6 +194,7 @@ bool outlet_serve(const struct outlet *outlet, int owner)
             owner_wrote |= came && merge.owner == &sources[i];
             took |= came;
         }
+        pass_on_size(outlet, &size);
         due_ms = merge_step(&merge, !ending || owner_wrote);
     }
     /* Our summary is a line of its own too. */

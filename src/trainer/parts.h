@@ -18,6 +18,7 @@ bool launch_is_shell(const char *name);
 
 /* The descriptor whose foreground the trainer should become, or -1. */
 int terminal_to_give(const struct trainer *trainer);
+bool terminal_is_lent(const struct trainer *trainer);
 /* Returns whether the trainer had it. */
 bool terminal_take_back(const struct trainer *trainer);
 

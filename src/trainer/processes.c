@@ -109,8 +109,7 @@ int trainer_start(struct trainer *trainer, const struct exec *exec, struct audie
     }
     trainer->pid = trainer->family->group = group;
     trainer->count = exec->ranks->count;
-    trainer->config = &exec->ranks->options->lifecycle;
-    trainer->first_rank = trainer->config->processes && exec->ranks->placement->place.role <= ROLE_WORKER
+    trainer->first_rank = exec->ranks->options->lifecycle.processes && exec->ranks->placement->place.role <= ROLE_WORKER
                               ? 1 + ranks_numbering(exec->ranks).first
                               : 0;
     trainer->worst = (struct rank_end){0};
@@ -244,7 +243,7 @@ void trainer_abandon(struct trainer *trainer)
 static int gravity_of(const struct trainer *trainer, const struct rank_end *end)
 {
     bool obeyed = trainer->had_stop && end->code == EXIT_SIGNAL_BASE + SIGTERM;
-    return !end->code ? 0 : !end->fails ? 1 : end->code == EXIT_SAVED ? 2 : obeyed ? 3 : 4;
+    return !end->code ? 0 : end->code == EXIT_SAVED ? 1 : obeyed ? 2 : 3;
 }
 
 struct rank_end trainer_reaped(struct trainer *trainer, pid_t pid, int status)
@@ -258,12 +257,10 @@ struct rank_end trainer_reaped(struct trainer *trainer, pid_t pid, int status)
         }
         trainer->pid = trainer->firsts[i] ? trainer->firsts[i] : trainer->pid;
     }
-    if (!trainer->pid)
-        trainer->had_terminal = terminal_take_back(trainer);
+    trainer->had_terminal = trainer->pid ? terminal_is_lent(trainer) : terminal_take_back(trainer);
 
     bool killed = end.code == EXIT_SIGNAL_BASE + SIGKILL && had_oom_kill(trainer);
     end.oom = killed && (!trainer->had_stop || trainer->oom_before_stop);
-    end.fails = end.code && lifecycle_exit_code(trainer->config, end.code);
     struct phrase who = {"the trainer"};
     if (end.rank)
         snprintf(who.text, sizeof who.text, "rank %u", end.rank - 1);
@@ -295,6 +292,7 @@ static void note_if_companion(void *context, pid_t pid, pid_t group)
 
 size_t trainer_note_leftovers(struct trainer *trainer)
 {
+    trainer->companion_count = 0;
     return family_visit(trainer->family, note_if_companion, trainer);
 }
 

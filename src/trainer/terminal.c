@@ -30,6 +30,11 @@ static bool give(struct trainer *trainer)
     return fd >= 0 && tcsetpgrp(fd, trainer->family->group) == 0;
 }
 
+bool terminal_is_lent(const struct trainer *trainer)
+{
+    return terminal_held_by(trainer->family->group) >= 0;
+}
+
 bool terminal_take_back(const struct trainer *trainer)
 {
     int fd = terminal_held_by(trainer->family->group);

@@ -190,8 +190,10 @@ void judge_advance(struct judge *judge, int64_t now_ms)
 
         uint64_t before = judge->verdict.number;
         evidence_weigh(judge, judge->done ? MOMENT_END : MOMENT_ANY);
-        if (judge->verdict.number != before)
+        if (judge->verdict.number != before) {
             judge->waits_since_ms = CLOCK_NEVER;
+            continue; /* what stood behind it may now go on */
+        }
         if (!judge->done && !(judge->marker && release(judge, true)) && !release(judge, false) &&
             !excuse_the_slow(judge))
             return;

@@ -9,7 +9,6 @@
 #include "parts.h"
 
 enum {
-    DOUBT_MS = 500,
     /* A logger never stops writing, so writes alone put the end off for no longer than this. */
     WRITING_MS = 600000,
     BUSY_PERCENT = 5, /* of one core */
@@ -95,13 +94,16 @@ static void fail(struct lifecycle *life, int code)
     hold_end(life);
 }
 
+bool hold_excuses(const struct lifecycle *life, int code, bool companion, int64_t left_ms)
+{
+    bool was_ended = code == EXIT_SIGNAL_BASE + SIGTERM || code == EXIT_SIGNAL_BASE + SIGPIPE;
+    return was_ended ||
+           (companion && life->now_ms - left_ms < AFTERMATH_MS && life->now_ms >= life->hold.saving_until_ms);
+}
+
 void hold_leftover_failed(struct lifecycle *life, int code, bool companion)
 {
-    const struct hold *hold = &life->hold;
-    bool was_ended = code == EXIT_SIGNAL_BASE + SIGTERM || code == EXIT_SIGNAL_BASE + SIGPIPE;
-    bool is_aftermath =
-        companion && life->now_ms - hold->exited_ms < AFTERMATH_MS && life->now_ms >= hold->saving_until_ms;
-    if (!awaits_work(hold) || was_ended || is_aftermath)
+    if (!awaits_work(&life->hold) || hold_excuses(life, code, companion, life->hold.exited_ms))
         return;
     life_log(life, LOG_LEVEL_WARN, "a process that the command had left at work exited %d", code);
     fail(life, code);

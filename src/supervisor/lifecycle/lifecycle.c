@@ -256,7 +256,7 @@ static void on_wrote(struct lifecycle *life, bool model_open)
 static void on_time_while_running(struct lifecycle *life)
 {
     if (life->parting.child.code) {
-        life_stop_other_ranks(life);
+        ranks_stop_others(life);
         return;
     }
     if (life->now_ms >= life->wake_ms) {
@@ -368,19 +368,19 @@ void lifecycle_step(struct lifecycle *life, const struct event *event, int64_t n
     case EVENT_WROTE:
         on_wrote(life, event->model_open);
         break;
-    case EVENT_RANK_FAILED:
-        life_rank_failed(life, &event->rank_failed);
+    case EVENT_RANK_EXITED:
+        ranks_one_exited(life, &event->rank_exited);
         break;
     case EVENT_CHILD_EXITED:
-        if (life->parting.child.code && event->child_exited.code != EXIT_SAVED)
-            life_stop_other_ranks(life);
-        life->parting = (struct parting){0};
+        ranks_all_exited(life, &event->child_exited);
         if (life_trainer_is_up(life) && !hold_begin(life, &event->child_exited))
             life_trainer_exited(life, &event->child_exited);
         break;
     case EVENT_OTHER_FAILED:
         if (life->hold.on)
             hold_leftover_failed(life, event->other_failed.code, event->other_failed.companion);
+        else
+            ranks_leftover_failed(life, event->other_failed.code, event->other_failed.companion);
         break;
     case EVENT_ALL_GONE:
         if (life->hold.on)

@@ -43,9 +43,9 @@ enum event_kind {
     EVENT_INPUT_FETCHED, /* may come when nobody waits for it any more */
     EVENT_CONFLICT,      /* a live commit met another job in the store */
     EVENT_WROTE,         /* something was written under the watched paths */
-    EVENT_RANK_FAILED,   /* one of the trainer's first processes, while another still runs */
+    EVENT_RANK_EXITED,   /* one of the trainer's first processes, while another still runs */
     EVENT_CHILD_EXITED,  /* the last of them, with the worst of their ends */
-    EVENT_OTHER_FAILED,  /* after that, one of its orphans */
+    EVENT_OTHER_FAILED,  /* after either, one of its orphans */
     EVENT_ALL_GONE,      /* after that, once none of its descendants is left */
     EVENT_SIDECARS_GONE, /* answers ACTION_STOP_SIDECARS */
 };
@@ -78,7 +78,7 @@ struct event {
             uint32_t count;
         } gpus_checked;
         struct cause input_fetched; /* likewise */
-        struct child_exit child_exited, rank_failed;
+        struct child_exit child_exited, rank_exited;
         struct {
             int code;
             bool companion; /* it had long run beside the first process */
@@ -179,7 +179,8 @@ struct shutdown {
     bool signalled; /* it has had its one stop signal */
     bool patient;   /* it has the whole --stop-timeout */
     bool child_exited;
-    bool rank_failed; /* that is why the others have had the signal */
+    int rank_code;        /* of the rank whose failure is why the others have had the signal; else 0 */
+    int64_t rank_left_ms; /* when a rank last exited 0 ahead of the others; CLOCK_NEVER if none has */
     int code;
     int64_t since_ms, exited_ms;
     int64_t sweep_ms;    /* CLOCK_NEVER unless the sweep waits for a save */

@@ -6,7 +6,6 @@
 enum {
     /* How long a task that was told to stop waits for the leader to note that, so that it does not count as lost. */
     DISMISSAL_MS = 2000,
-    PARTING_MS = 3000,
     QUICK_FAILURE_MS = 10000,
     FIRST_PAUSE_MS = 1000,
     LONGEST_PAUSE_MS = 30000,
@@ -73,7 +72,7 @@ void life_exit(struct lifecycle *life, int code)
     life_do(life, ACTION_EXIT)->exit_code = lifecycle_exit_code(life->config, code);
 }
 
-static void note_own_end(struct lifecycle *life, const struct cause *cause)
+void life_note_own_end(struct lifecycle *life, const struct cause *cause)
 {
     life->attempt.own = *cause;
     life_report(life, (struct report){.kind = REPORT_EXITED, .exited = *cause});
@@ -83,7 +82,7 @@ static void note_own_end(struct lifecycle *life, const struct cause *cause)
 void life_trainer_failed(struct lifecycle *life, struct cause cause)
 {
     life_log(life, LOG_LEVEL_ERROR, "this task %s", cause.text);
-    note_own_end(life, &cause);
+    life_note_own_end(life, &cause);
     shutdown_request(life, SIGTERM, false);
 }
 
@@ -94,7 +93,7 @@ static bool died_before_signal(const struct lifecycle *life, bool oom)
            life->shutdown.give_up_ms == CLOCK_NEVER;
 }
 
-static struct cause cause_of_exit(const struct child_exit *child)
+struct cause life_cause_of_exit(const struct child_exit *child)
 {
     struct cause cause = child->code == EXIT_SAVED
                              ? cause_of(CAUSE_SAVED, EXIT_SAVED, "saved and asked for a restart: its trainer exited 42")
@@ -107,34 +106,13 @@ static struct cause cause_of_exit(const struct child_exit *child)
     return cause;
 }
 
-/* As for the trainers of other tasks: only after an exit 42 do they have their whole time. */
-void life_stop_other_ranks(struct lifecycle *life)
-{
-    struct cause cause = cause_of_exit(&life->parting.child);
-    life_log(life, LOG_LEVEL_WARN, "stopping the other ranks: %s", cause_of_task("this task", &cause).text);
-    note_own_end(life, &cause);
-    shutdown_request(life, SIGTERM, cause.kind == CAUSE_SAVED);
-    life->shutdown.rank_failed = true;
-}
-
-/* Ranks that have saved together leave one by one, and a signal would make the rest look cut short. */
-void life_rank_failed(struct lifecycle *life, const struct child_exit *child)
-{
-    if (life->stage != STAGE_RUNNING || life->attempt.job_done)
-        return;
-    if (!life->parting.child.code)
-        life->parting = (struct parting){*child, life->now_ms + PARTING_MS};
-    if (child->code != EXIT_SAVED)
-        life_stop_other_ranks(life);
-}
-
 /* An exit after our signal says nothing about the job: above all, a 0 does not mean that training is finished. */
 void life_trainer_exited(struct lifecycle *life, const struct child_exit *child)
 {
     int code = child->code;
     if ((!life->shutdown.signalled || died_before_signal(life, child->oom)) && !life->attempt.job_done) {
-        struct cause cause = cause_of_exit(child);
-        note_own_end(life, &cause);
+        struct cause cause = life_cause_of_exit(child);
+        life_note_own_end(life, &cause);
     } else if (!life->shutdown.signalled && code) {
         life_log(life, LOG_LEVEL_WARN, "the trainer exited %d, which does not count: the job was done by then", code);
     }

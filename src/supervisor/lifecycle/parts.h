@@ -28,6 +28,8 @@ static inline bool life_trainer_is_up(const struct lifecycle *life)
 
 /* Processes that the command leaves behind count as idle after this long. */
 enum { LEFTOVERS_IDLE_MS = 10000 };
+/* A stop signal may reach the trainer so long before it reaches us. */
+enum { DOUBT_MS = 500 };
 
 /* shutdown.c: one stop signal, one deadline, then SIGKILL until nothing is left */
 void life_log(struct lifecycle *life, enum log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -46,8 +48,8 @@ bool shutdown_time(struct lifecycle *life);
 /* outcome.c: from the trainer's end to the exit, or the next attempt */
 void life_trainer_failed(struct lifecycle *life, struct cause cause);
 void life_trainer_exited(struct lifecycle *life, const struct child_exit *child);
-void life_rank_failed(struct lifecycle *life, const struct child_exit *child);
-void life_stop_other_ranks(struct lifecycle *life);
+struct cause life_cause_of_exit(const struct child_exit *child);
+void life_note_own_end(struct lifecycle *life, const struct cause *cause);
 void life_trainer_gone(struct lifecycle *life);
 void life_store_results(struct lifecycle *life);
 void life_go_idle(struct lifecycle *life);
@@ -67,6 +69,16 @@ void hold_wrote(struct lifecycle *life, bool model_open);
 void hold_leftover_failed(struct lifecycle *life, int code, bool companion);
 void hold_time(struct lifecycle *life, uint64_t cpu_ms);
 void hold_end(struct lifecycle *life);
+
+/* Whether that failure of a process which was left behind says nothing. `left_ms` is when it was. */
+bool hold_excuses(const struct lifecycle *life, int code, bool companion, int64_t left_ms);
+
+/* ranks.c: one of several trainers ends ahead of the others */
+void ranks_one_exited(struct lifecycle *life, const struct child_exit *child);
+void ranks_leftover_failed(struct lifecycle *life, int code, bool companion);
+void ranks_all_exited(struct lifecycle *life, const struct child_exit *worst);
+/* Once the time of `parting` has come. */
+void ranks_stop_others(struct lifecycle *life);
 
 /* start.c: from the search for peers to the trainer's start */
 void life_join(struct lifecycle *life);

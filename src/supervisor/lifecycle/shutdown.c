@@ -28,6 +28,7 @@ void shutdown_init(struct shutdown *shutdown)
 {
     *shutdown = (struct shutdown){
         .code = EXIT_SIGNAL_BASE + SIGKILL,
+        .rank_left_ms = CLOCK_NEVER,
         .sweep_ms = CLOCK_NEVER,
         .limit_ms = CLOCK_NEVER,
         .deadline_ms = CLOCK_NEVER,
@@ -122,7 +123,7 @@ void shutdown_child_exited(struct lifecycle *life, const struct child_exit *chil
 {
     struct shutdown *shutdown = &life->shutdown;
     shutdown->child_exited = true;
-    shutdown->code = child->code;
+    shutdown->code = shutdown->rank_code && shutdown->rank_code != EXIT_SAVED ? shutdown->rank_code : child->code;
     shutdown->exited_ms = life->now_ms;
     if (life->stage == STAGE_RUNNING)
         begin(life, true);

@@ -160,11 +160,45 @@ def test_all_restart_together(start, workdir):
     assert lines(*tasks) == [f"{attempt} {rank}" for attempt in range(2) for rank in range(4)]
 
 
-@pytest.mark.parametrize(("first", "options"), [(0, []), (3, ["--map-exit=3:0"])])
-def test_a_rank_that_has_finished_stops_no_other(tfsup, first, options):
-    script = f"[ $RANK != 0 ] || exit {first}; sleep 1; echo finished"
-    task = tfsup.run("--nproc-per-node=2", *options, "sh", "-c", script)
+def test_a_rank_that_has_finished_stops_no_other(tfsup):
+    task = tfsup.run("--nproc-per-node=2", "sh", "-c", "[ $RANK != 0 ] || exit 0; sleep 1; echo finished")
     assert (task.returncode, task.stdout) == (0, "finished\n")
+
+
+@pytest.mark.parametrize(("other", "stored"), [("sleep 0.3; exit 3", "store/model"), ("sleep 600", None)])
+def test_a_mapped_code_is_a_failure_unless_all_ranks_give_it(tfsup, workdir, other, stored):
+    options = ("--nproc-per-node=2", "--map-exit=3:0", "--output-dir=out", "--output-url=store")
+    task = tfsup.run(*options, "sh", "-c", f"echo 1 >out/model; [ $RANK != 0 ] || exit 3; {other}")
+    assert (task.returncode, (workdir / "store/model").exists()) == (0, bool(stored))
+
+
+def test_the_failure_of_what_a_finished_rank_has_left_at_work_counts(tfsup):
+    script = f"trap 'exit 0' TERM; if [ $RANK = 1 ]; then (sleep 0.5; exit 3) & else {IDLE}; fi"
+    assert tfsup.run("--nproc-per-node=2", "--checkpoint-dir=ckpt", "sh", "-c", script).returncode == 3
+
+
+def test_a_stop_that_reaches_a_rank_first_is_no_failure(tfsup):
+    script = f"[ $RANK != 1 ] || {{ sleep 0.3; kill $$; }}; trap 'echo saved; exit 42' TERM; {IDLE}"
+    task = tfsup.start("--nproc-per-node=2", "--max-restarts=1", "sh", "-c", script)
+    task.wait_for_log("rank 1 died of SIGTERM")
+    task.signal(signal.SIGTERM)
+    assert (task.wait(), task.stdout.count("ready")) == (143, 1)
+
+
+def test_ctrl_c_stops_all_ranks_with_one_signal(tfsup, workdir):
+    (workdir / "train.py").write_text(
+        "import os, time\n"
+        "try:\n    open('ready-' + os.environ['RANK'], 'w'); time.sleep(600)\n"
+        "except KeyboardInterrupt:\n    if os.environ['RANK'] == '1': raise\n    time.sleep(2); open('saved', 'w')\n"
+    )
+    master, slave = pty.openpty()
+    wrapper = ["sh", "-c", f'exec "$@" <>{os.ttyname(slave)}', "sh"]  # as a session's leader, it gets that terminal
+    task = tfsup.start("--nproc-per-node=2", "--max-restarts=2", sys.executable, "train.py", wrapper=wrapper)
+    wait_until(lambda: len(list(workdir.glob("ready-*"))) == 2)
+    os.write(master, b"\x03")
+    assert (task.wait(), (workdir / "saved").exists()) == (130, True)
+    os.close(master)
+    os.close(slave)
 
 
 @pytest.mark.parametrize("how", ["--", "-g", "--worker-cmd"])
@@ -353,6 +387,11 @@ for line in range(200):
         task = tfsup.run("--nproc-per-node=2", "yes", wrapper=["sh", "-c", '"$@" | head -1', "sh"])
         assert task.stdout == "y\n"
         assert "exit code 141" in last_line(task)
+
+    def test_a_full_disk_is_not_hidden(self, tfsup):
+        task = tfsup.run("--nproc-per-node=2", "yes", wrapper=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
+        assert task.returncode == 141
+        assert "cannot write the trainers' output: No space left on device" in task.stderr
 
     def test_a_relay_that_dies_is_replaced(self, tfsup, workdir):
         script = "echo ready; until [ -e go ]; do sleep 0.02; done; echo $RANK"
