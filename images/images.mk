@@ -6,7 +6,7 @@ VERSION := $(shell sed -n 's/^.define TFSUP_VERSION "\(.*\)"/\1/p' include/tfsup
 DIST := build/dist
 BASE_IMAGE ?= debian:trixie-slim
 
-.PHONY: install uninstall wheel release other-release packages dist images image-cuda
+.PHONY: install uninstall wheel release other-release packages dist images image-cuda image-frameworks
 
 # What an installation holds, below its prefix. The .deb, the wheel and the image all take their files from here.
 STAGE := $(BUILD)/stage
@@ -92,8 +92,13 @@ dist: packages
 	@$(CHECKSUMS)
 	@echo "the release is in $(DIST)"
 
+BUILD_IMAGES = images/build/build-images.sh $(BUILD)/tfsup $(CACHE) $(BUILD)/images '$(BASE_IMAGE)'
+
 images: all deps-servers deps-docker
-	@images/build/build-images.sh $(BUILD)/tfsup $(CACHE) $(BUILD)/images '$(BASE_IMAGE)'
+	@$(BUILD_IMAGES)
+
+image-frameworks: images
+	@$(BUILD_IMAGES) frameworks
 
 image-cuda: images
 	docker build --force-rm --tag tfsup-tensorflow-cuda --build-arg TENSORFLOW=$$(cat $(BUILD)/images/tfsup-tensorflow.id) images/cuda

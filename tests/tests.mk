@@ -62,7 +62,8 @@ test-full:
 if_named = $(if $(shell grep -rls '$(1)' /dev/null $(filter tests/%,$(subst ::, ,$(T)))),$(2))
 
 e2e: test-deps all test-programs $(call if_named,mark\.docker,images) $(call if_named,mark\.dist,dist-tests) \
-		$(call if_named,mark\.soak,$(SOAK)/tfsup) $(call if_named,build/instrumented,instrumented)
+		$(call if_named,mark\.soak,$(SOAK)/tfsup) $(call if_named,build/instrumented,instrumented) \
+		$(call if_named,tfsup-frameworks,image-frameworks)
 	$(PYTEST) $(T)
 
 unit: $(UNIT_TESTS) | sim sim-saves fake-gpus deps-tools
@@ -72,7 +73,7 @@ test-programs: $(TEST_PROGRAMS) $(BUILD)/tfsup-docs $(SIM)/sim fake-gpus wheel
 
 test-build: all images $(TEST_PARTS:%=deps-%) test-programs $(UNIT_TESTS) instrumented
 
-rare-build: test-build $(RARE_PARTS:%=deps-%) dist-tests $(SOAK)/tfsup threads-build
+rare-build: test-build $(RARE_PARTS:%=deps-%) dist-tests image-frameworks $(SOAK)/tfsup threads-build
 
 dist-tests: packages | deps-dist
 	@+$(SUBMAKE) ARCH=arm64 emulated-programs

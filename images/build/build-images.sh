@@ -1,7 +1,8 @@
 #!/bin/sh
-# Usage: build-images.sh BINARY CACHE OUT BASE
+# Usage: build-images.sh BINARY CACHE OUT BASE [frameworks]
 # Builds the images that the Compose jobs use around BINARY, and writes each one's id to OUT/NAME.id. Tests use the
 # ids, since another checkout may move the tags. If BASE is empty or cannot be pulled, an equal one is made here.
+# With `frameworks` it builds only that image, from the base and the binary that an earlier run recorded in OUT.
 set -eu
 
 here=$(dirname "$(realpath "$0")")
@@ -47,6 +48,13 @@ build() {
     engine build --quiet --force-rm --tag "$name" "$@" >"$out/$name.id" 2>"$out/$name.log" ||
         { cat "$out/$name.log" >&2 && exit 1; }
 }
+
+if [ "${5-}" = frameworks ]; then
+    tar -C "$images/.." -c images/frameworks tests/tools |
+        build tfsup-frameworks --build-arg "BASE=$(cat "$out/base.id")" --build-arg "TFSUP=$(cat "$out/tfsup.id")" \
+            --file images/frameworks/Dockerfile -
+    exit
+fi
 
 mkdir -p "$out/binary"
 exec 9>"$cache/images.lock"

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -10,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from measure import BINARY, ENV, ROOT, Table, children
+from measure import BINARY, ENV, ROOT, Table, family, pss_and_rss
 from rig import MIB, scratch_and_bucket, write_random
 
 MOST_PSS_MIB, MOST_MB = 16, 12
@@ -34,18 +33,11 @@ def await_trainer(process):
         raise SystemExit(f"{process.args[0]} did not start its command")
 
 
-def own_processes(pid):
-    if Path(f"/proc/{pid}/comm").read_text() == "sleep\n":
-        return []
-    return [pid, *(each for child in children(pid) for each in own_processes(child))]
-
-
 def memory(process):
     """The count of its processes without the trainer, and the sums of their PSS and RSS in MiB."""
     time.sleep(3)
-    pids = own_processes(process.pid)
-    text = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
-    return len(pids), *(sum(map(int, re.findall(rf"^{kind}:\s+(\d+)", text, re.M))) / 1024 for kind in ("Pss", "Rss"))
+    pids = [pid for pid in family(process.pid) if Path(f"/proc/{pid}/comm").read_text() != "sleep\n"]
+    return len(pids), *pss_and_rss(pids)
 
 
 def launcher(*argv):

@@ -13,23 +13,26 @@ import time
 from measure import BINARY, ENV, ROOT, Table, interleave
 
 TORCHRUN = ROOT / ".cache/torch/bin/torchrun"
-COMMAND = ["sh", "-c", "read pid _ </proc/self/stat; echo $PPID $pid; read _"]  # torchrun would rewrite $$
+# torchrun would rewrite $$.
+COMMAND = ["sh", "-c", "read pid _ </proc/self/stat; echo $NODE ${LOCAL_RANK:-0} $pid; read _ <$TMPDIR/lifeline"]
 ROUNDS, TFSUP_RUNS = 3, 5  # torchrun runs once in a round
 DEADLINE_SECONDS = 300
 
 first_ports = itertools.cycle(range(10000, 30000, 250))  # below those that the kernel gives to dials
 
 
-def tfsup(nodes):
+def tfsup(nodes, processes):
     first = next(first_ports)
     workers = ",".join(f"127.0.0.1:{first + index}" for index in range(nodes))
     options = [f"--workers={workers}", "--max-restarts=3", "--health=off"]
+    if processes > 1:
+        options.append(f"--nproc-per-node={processes}")
     return [[str(BINARY), *options, f"--index={index}", "--", *COMMAND] for index in range(nodes)]
 
 
-def torchrun(nodes):
+def torchrun(nodes, processes):
     meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{next(first_ports)}", "--local-addr=127.0.0.1"]
-    options = [f"--nnodes={nodes}", "--nproc-per-node=1", "--max-restarts=3", "--no-python"]
+    options = [f"--nnodes={nodes}", f"--nproc-per-node={processes}", "--max-restarts=3", "--no-python"]
     return [[str(TORCHRUN), *meeting, *options, *COMMAND]] * nodes
 
 
@@ -42,23 +45,28 @@ class Job:
     def __init__(self, scratch, log):
         self._env, self._log = {**ENV, "TMPDIR": scratch}, log
         self._reader, self._writer = os.pipe()
-        self._input, self._lifeline = os.pipe()
+        os.mkfifo(f"{scratch}/lifeline")
+        self._lifeline = os.open(f"{scratch}/lifeline", os.O_RDWR)
         self.launchers = []
-        self.commands = {}  # by launcher
+        self.commands = {}  # by node and local rank
 
     def launch(self, lines):
-        files = [(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate([self._input, self._writer, self._log.fileno()])]
-        for argv in lines:
-            self.launchers.append(os.posix_spawn(argv[0], argv, self._env, file_actions=files, setsid=True))
+        files = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+        files += [(os.POSIX_SPAWN_DUP2, self._writer, 1), (os.POSIX_SPAWN_DUP2, self._log.fileno(), 2)]
+        for node, argv in enumerate(lines):
+            env = {**self._env, "NODE": str(node)}
+            self.launchers.append(os.posix_spawn(argv[0], argv, env, file_actions=files, setsid=True))
 
-    def await_commands(self):
-        """Returns once every launcher has started a new command."""
-        started = {}
-        while len(started) < len(self.launchers):
+    def await_commands(self, processes):
+        """Returns once every launcher has started that many new commands."""
+        started, wanted = {}, len(self.launchers) * processes
+        while len(started) < wanted:
             if not select.select([self._reader], [], [], DEADLINE_SECONDS)[0]:
                 self._log.seek(0)
-                raise SystemExit(f"{self._log.read()[-3000:]}\n{len(started)} of {len(self.launchers)} commands run")
-            started.update(map(int, line.split()) for line in os.read(self._reader, 1 << 16).splitlines())
+                raise SystemExit(f"{self._log.read()[-3000:]}\n{len(started)} of {wanted} commands run")
+            for line in os.read(self._reader, 1 << 16).splitlines():
+                node, local_rank, pid = map(int, line.split())
+                started[node, local_rank] = pid
         self.commands = started
 
     def close(self):
@@ -66,7 +74,7 @@ class Job:
             os.kill(pid, signal.SIGTERM)
         for pid in self.launchers:
             os.waitpid(pid, 0)
-        for fd in (self._reader, self._writer, self._input, self._lifeline):
+        for fd in (self._reader, self._writer, self._lifeline):
             os.close(fd)
 
 
@@ -80,28 +88,28 @@ def new_job():
         yield job
 
 
-def time_start(launcher, nodes):
-    lines = launcher(nodes)
+def time_start(launcher, nodes, processes=1):
+    lines = launcher(nodes, processes)
     with new_job() as job:
         began = time.monotonic()
         job.launch(lines)
-        job.await_commands()
+        job.await_commands(processes)
         return time.monotonic() - began
 
 
-def time_restart(launcher, nodes):
+def time_restart(launcher, nodes, processes=1):
     with new_job() as job:
-        job.launch(launcher(nodes))
-        job.await_commands()
+        job.launch(launcher(nodes, processes))
+        job.await_commands(processes)
         time.sleep(0.5)  # lets the start's last steps pass
         began = time.monotonic()
-        os.kill(job.commands[job.launchers[-1]], signal.SIGKILL)
-        job.await_commands()
+        os.kill(job.commands[nodes - 1, processes - 1], signal.SIGKILL)
+        job.await_commands(processes)
         return time.monotonic() - began
 
 
-def contender(timer, launcher, nodes):
-    return lambda: [timer(launcher, nodes) for _ in range(TFSUP_RUNS if launcher is tfsup else 1)]
+def contender(timer, launcher, *size):
+    return lambda: [timer(launcher, *size) for _ in range(TFSUP_RUNS if launcher is tfsup else 1)]
 
 
 def compare(table, title, timer, measured, baseline, most):
@@ -113,8 +121,12 @@ def compare(table, title, timer, measured, baseline, most):
     )
 
 
+def warm_page_cache():
+    subprocess.run([TORCHRUN, "--help"], env=ENV, check=True, stdout=subprocess.DEVNULL)
+
+
 def main():
-    subprocess.run([TORCHRUN, "--help"], env=ENV, check=True, stdout=subprocess.DEVNULL)  # warms the page cache
+    warm_page_cache()
     table = Table("The gang", "Measure", "tfsup", "Baseline", "Ratio")
     compare(table, "Start of 16, against torchrun", time_start, (tfsup, 16), (torchrun, 16), 0.02)
     compare(table, "Restart of 3, against torchrun", time_restart, (tfsup, 3), (torchrun, 3), 0.1)

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import random
+import re
 import resource
 import shlex
 import statistics
@@ -82,6 +83,16 @@ def cost_of(argv, env=None):
 def children(pid):
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+def family(pid):
+    return [pid, *(each for child in children(pid) for each in family(child))]
+
+
+def pss_and_rss(pids):
+    """Their sums, in MiB."""
+    text = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return [sum(map(int, re.findall(rf"^{kind}:\s+(\d+)", text, re.M))) / 1024 for kind in ("Pss", "Rss")]
 
 
 class Table:

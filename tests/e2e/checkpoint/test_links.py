@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from harness.disks import start_on_own_disks
-from harness.process import CACHE, ROOT, wait_until
-
-SLOW = 240
+from harness.process import CACHE, wait_until
+from harness.tutorials import SHIPPED, SLOW
 
 
 def test_a_stale_link_sends_no_rank_to_another_step(tfsup, workdir):
@@ -28,14 +27,13 @@ def test_a_stale_link_sends_no_rank_to_another_step(tfsup, workdir):
 @pytest.mark.torch
 @pytest.mark.timeout(900)
 def test_lightning_ends_with_the_weights_of_an_unbroken_run(tfsup, workdir):
-    def start(store, *pause):
+    def start(store, **env):
         for disk in workdir.glob("disk-*"):
             shutil.rmtree(disk)
         return start_on_own_disks(
             *(tfsup, workdir, 2, "--checkpoint-url", store, "--sync-interval=100ms", "--export=torch"),
-            *("--", "sh", "-c", 'NODE_RANK=$RANK exec "$@"', "sh", CACHE / "torch/bin/python"),
-            *(ROOT / "tests/programs/lightning_trainer.py", "%checkpoint_path%", *pause),
-            env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+            *("--", CACHE / "torch/bin/python", SHIPPED / "torch_lightning.py", "%checkpoint_path%"),
+            env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **env},
             pid1=True,
         )
 
@@ -53,7 +51,7 @@ def test_lightning_ends_with_the_weights_of_an_unbroken_run(tfsup, workdir):
 
     first, weights = finish("unbroken")
     assert first == "from step 0"
-    tasks = start("store", 2)
+    tasks = start("store", PAUSE_AFTER=10)
     wait_until(is_stored, SLOW, "a commit of the second epoch")
     for task in tasks:
         task.kill()

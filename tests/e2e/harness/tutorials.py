@@ -1,4 +1,4 @@
-"""Jobs of two tasks, each on its own disk, that run the trainers of tests/programs/tutorials."""
+"""Jobs of two tasks, each on its own disk, that run the trainers that follow a framework's tutorial."""
 
 import re
 import shutil
@@ -7,15 +7,17 @@ from harness.disks import start_on_own_disks
 from harness.process import CACHE, ROOT
 
 SLOW = 240
+SHIPPED = ROOT / "images/frameworks/examples"
 # The part of the cache that has the framework, the script, and its arguments after the directory.
+# A bare name is a script of tests/programs/tutorials.
 TUTORIALS = {
     "accelerate": ("torch", "with_accelerate.py"),
-    "dcp": ("torch", "with_dcp.py"),
-    "dcp-async": ("torch", "with_dcp.py", "async"),
+    "dcp": ("torch", SHIPPED / "torch_fsdp.py"),
+    "dcp-async": ("torch", SHIPPED / "torch_fsdp.py", "async"),
     "deepspeed": ("deepspeed", "with_deepspeed.py"),
-    "hugging-face": ("torch", "with_trainer.py"),
+    "hugging-face": ("torch", SHIPPED / "hugging_face.py"),
     "keras-backup": ("venv", "with_keras_backup.py"),
-    "lightning": ("torch", "../lightning_trainer.py"),
+    "lightning": ("torch", SHIPPED / "torch_lightning.py"),
     "orbax": ("jax", "with_orbax.py"),
     "plain-keras": ("venv", "plain_keras.py"),
     "plain-torch": ("torch", "plain_torch.py"),
@@ -28,6 +30,7 @@ ENV = {
     "LOCAL_RANK": "0",
     "LOCAL_WORLD_SIZE": "1",
     "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": SHIPPED,
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 

@@ -115,7 +115,7 @@ def check_commands(block):
             services = yaml.safe_load((folder / "compose.yaml").read_text())["services"]
             assert {word.partition("=")[0] for word in words[3:] if word[0] != "-"} <= set(services), "no service"
         elif words[0] in NOT_RUN:
-            check_files(words, [folder, block.page.parent, EXAMPLES])
+            check_files(words, [folder, block.page.parent, *ROOT.glob("images/*/examples")])
 
     for script, arguments in re.findall(r"(\w+\.py)((?: (?!\S+\.py)[^\s']+)*)", "\n".join(block.lines())):
         if (EXAMPLES / script).exists():

@@ -1,20 +1,28 @@
-"""The Hugging Face Trainer, on a tiny GPT-2 with dropout."""
+"""The Hugging Face Trainer, on a tiny GPT-2 with dropout. Usage: DIR"""
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    Trainer,
+    TrainerCallback,
+    TrainerState,
+    TrainingArguments,
+    set_seed,
+)
 from transformers.trainer_utils import get_last_checkpoint
 
 import course
 
 
 class Progress(TrainerCallback):
-    def on_train_begin(self, args, state, control, **_):
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: object, **_: object) -> None:
         course.started(state.global_step)
 
-    def on_step_end(self, args, state, control, **_):
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: object, **_: object) -> None:
         course.stepped(state.global_step)
 
-    def on_save(self, args, state, control, **_):
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: object, **_: object) -> None:
         course.saved(state.global_step)
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,11 +16,11 @@ import torch_model
 
 
 class AppState(Stateful):
-    def state_dict(self):
+    def state_dict(self) -> dict[str, Any]:
         weights, moments = get_state_dict(model, optimizer)
         return {"model": weights, "optim": moments, f"rng-{course.RANK}": torch.get_rng_state()}
 
-    def load_state_dict(self, state):
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optim"])
         torch.set_rng_state(state[f"rng-{course.RANK}"])
 
