@@ -27,8 +27,6 @@ TUTORIALS = {
 ENV = {
     "GLOO_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",
-    "LOCAL_RANK": "0",
-    "LOCAL_WORLD_SIZE": "1",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": SHIPPED,
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -44,7 +42,7 @@ def start_tutorial(tfsup, workdir, name, *options, under="", env=None):
     """`under` is shell text that goes before the trainer's command."""
     part, script, *arguments = TUTORIALS[name]
     return start_on_own_disks(
-        *(tfsup, workdir, 2, "--export=torch", *options, "--", "sh", "-c", f'NODE_RANK=$RANK exec {under} "$@"', "sh"),
+        *(tfsup, workdir, 2, "--export=torch", *options, "--", "sh", "-c", f'exec {under} "$@"', "sh"),
         *(CACHE / part / "bin/python", ROOT / "tests/programs/tutorials" / script, workdir / "ckpt", *arguments),
         env={**ENV, "HOME": workdir, **(env or {})},
     )
