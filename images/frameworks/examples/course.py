@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 DIRECTORY = sys.argv[1]
-RANK = int(os.environ["RANK"])
+RANK = int(os.environ.get("RANK") or os.environ["JAX_PROCESS_ID"])
 STEPS = 16
 SAVE_EVERY = 4
 
