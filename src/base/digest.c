@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,15 +17,21 @@ static void require(int succeeded)
         abort();
 }
 
-/* Looked up once, since that costs more than hashing a request. */
+static EVP_MD *md5, *sha256;
+
+static void fetch_algorithms(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+    md5 = EVP_MD_fetch(NULL, "MD5", NULL);
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+/* Looked up once, since that costs more than hashing a request. A thread that relays a block may come first. */
 static const EVP_MD *algorithm(enum digest_kind kind)
 {
-    static EVP_MD *fetched[2];
-    if (!fetched[kind]) {
-        OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
-        fetched[kind] = EVP_MD_fetch(NULL, kind == DIGEST_MD5 ? "MD5" : "SHA256", NULL);
-    }
-    return fetched[kind];
+    static pthread_once_t fetched = PTHREAD_ONCE_INIT;
+    pthread_once(&fetched, fetch_algorithms);
+    return kind == DIGEST_MD5 ? md5 : sha256;
 }
 
 void digest_init(struct digest *digest, enum digest_kind kind)
