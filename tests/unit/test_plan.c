@@ -5,7 +5,7 @@
 #include "../../src/store/peers/plan.h"
 #include "tfsup/store_peers.h"
 
-enum { SEEDS = 500, MOST_TASKS = 24, MOST_BLOCKS = 200, ROUNDS = 2 };
+enum { SEEDS = 500, MOST_TASKS = 24, MOST_BLOCKS = 200, ROUNDS = PLAN_SLICES + 1 };
 
 struct gang {
     unsigned seed;
@@ -56,7 +56,7 @@ static size_t move_block(struct gang *gang, size_t block, unsigned round)
         if (!gang->tasks[rank].states || source == SOURCE_NONE)
             continue;
         REQUIRE(gang, gang->states[rank][block] == HOLDING_WANTS);
-        if (source == SOURCE_STORE) {
+        if (source == SOURCE_STORE || source == SOURCE_STORE_FIRST) {
             gang->from_store[block]++;
         } else {
             REQUIRE(gang, source < gang->count && gang->tasks[source].states);
@@ -84,7 +84,7 @@ static size_t play(struct gang *gang, unsigned round)
     return moves;
 }
 
-TEST(all_are_served_in_two_rounds_and_the_store_gives_only_what_nobody_has_once)
+TEST(all_are_served_in_a_few_rounds_and_the_store_gives_only_what_nobody_has_once)
 {
     for (unsigned seed = 0, random; seed < SEEDS; seed++) {
         struct gang gang;
@@ -139,11 +139,61 @@ TEST(tasks_that_are_alike_get_even_loads)
     }
 }
 
+static size_t blocks_from(const struct gang *gang, uint32_t rank, uint16_t source)
+{
+    size_t count = 0;
+    for (size_t block = 0; block < gang->blocks; block++)
+        count += gang->sources[rank][block] == source;
+    return count;
+}
+
+/* Only every second rank takes part, as where two tasks share each directory. */
+TEST(a_slice_spreads_while_the_store_gives_the_next_and_half_begin_with_each)
+{
+    for (uint32_t fetchers = 2; fetchers <= MOST_TASKS / 2; fetchers++) {
+        for (size_t each = 1; each * fetchers * PLAN_SLICES <= MOST_BLOCKS; each++) {
+            struct gang gang;
+            unsigned random;
+            make_gang(&gang, fetchers, &random);
+            gang.count = 2 * fetchers;
+            gang.blocks = each * fetchers * PLAN_SLICES;
+            for (uint32_t rank = 0; rank < gang.count; rank++)
+                gang.tasks[rank] = (struct plan_task){rank % 2 ? NULL : gang.states[rank], gang.sources[rank]};
+
+            for (unsigned round = 0; round < PLAN_SLICES; round++) {
+                size_t store_first = 0;
+                play(&gang, round);
+                for (uint32_t rank = 0; rank < gang.count; rank += 2) {
+                    size_t first = blocks_from(&gang, rank, SOURCE_STORE_FIRST);
+                    REQUIRE(&gang, first == each || blocks_from(&gang, rank, SOURCE_STORE) == each);
+                    REQUIRE(&gang, gang.taken[rank] == (round ? each * fetchers : each));
+                    store_first += first > 0;
+                }
+                REQUIRE(&gang, store_first == (fetchers + 1) / 2);
+            }
+        }
+    }
+}
+
+TEST(blocks_that_nobody_waits_for_are_not_sliced)
+{
+    for (unsigned seed = 0, random; seed < SEEDS; seed++) {
+        struct gang gang;
+        make_gang(&gang, seed, &random);
+        memset(gang.states, HOLDING_NONE, sizeof gang.states);
+        for (size_t block = 0; block < gang.blocks; block++)
+            gang.states[below(&random, gang.count)][block] = HOLDING_WANTS;
+        REQUIRE(&gang, play(&gang, 0) == gang.blocks);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(all_are_served_in_two_rounds_and_the_store_gives_only_what_nobody_has_once),
+        cmocka_unit_test(all_are_served_in_a_few_rounds_and_the_store_gives_only_what_nobody_has_once),
         cmocka_unit_test(tasks_that_are_alike_get_even_loads),
+        cmocka_unit_test(a_slice_spreads_while_the_store_gives_the_next_and_half_begin_with_each),
+        cmocka_unit_test(blocks_that_nobody_waits_for_are_not_sliced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

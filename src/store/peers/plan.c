@@ -21,7 +21,10 @@ size_t plan_round(struct plan_task *tasks, uint32_t count, size_t blocks, unsign
 {
     auto_free uint32_t *holders = mem_alloc(count, sizeof *holders), *wanters = mem_alloc(count, sizeof *wanters);
     auto_free size_t *given = mem_alloc(count, sizeof *given), *taken = mem_alloc(count, sizeof *taken);
-    size_t moves = 0, givers_turn = 0, takers_turn = 0;
+    auto_free size_t *fetched = mem_alloc(count, sizeof *fetched);
+    auto_free uint16_t *store_as = mem_alloc(count, sizeof *store_as); /* 0 until the task has a block to fetch */
+    size_t moves = 0, givers_turn = 0, takers_turn = 0, fetchers_turn = 0, fetchers = 0;
+    size_t to_pass_on = 0, slices_left = round < PLAN_SLICES ? PLAN_SLICES - round : 1;
 
     for (size_t block = 0; block < blocks; block++) {
         size_t held = 0, wanted = 0;
@@ -34,10 +37,17 @@ size_t plan_round(struct plan_task *tasks, uint32_t count, size_t blocks, unsign
             else if (tasks[rank].states[block] == HOLDING_WANTS)
                 wanters[wanted++] = rank;
         }
-        for (size_t most = !held ? 1 : round ? wanted : held; most && wanted; most--, moves++) {
+        /* A slice has blocks of all files, or tasks that want only the last ones would be idle. */
+        if (!held && wanted && (wanted == 1 || to_pass_on++ % slices_left == 0)) {
+            uint32_t rank = wanters[pick(wanters, wanted, fetched, &fetchers_turn)];
+            if (!store_as[rank])
+                store_as[rank] = fetchers++ % 2 ? SOURCE_STORE : SOURCE_STORE_FIRST;
+            tasks[rank].sources[block] = store_as[rank];
+            moves++;
+        }
+        for (size_t most = round && held ? wanted : held; most && wanted; most--, moves++) {
             size_t taker = pick(wanters, wanted, taken, &takers_turn);
-            tasks[wanters[taker]].sources[block] =
-                held ? (uint16_t)holders[pick(holders, held, given, &givers_turn)] : SOURCE_STORE;
+            tasks[wanters[taker]].sources[block] = (uint16_t)holders[pick(holders, held, given, &givers_turn)];
             wanters[taker] = wanters[--wanted];
         }
     }

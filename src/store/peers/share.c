@@ -93,6 +93,7 @@ struct share {
     uint8_t *states;   /* a holding_state for each block */
     uint16_t *sources; /* in this round */
     uint32_t relay;
+    bool was_relayed;
     _Atomic bool *failed; /* by rank: it is asked no more */
 
     /* Of the transfer that runs. */
@@ -185,26 +186,35 @@ static int move_blocks(struct share *share, uint16_t least, uint16_t most, const
     return result;
 }
 
-static int move_from_peers(struct share *share, uint16_t most, enum read_source reads, struct err *err)
+static int move_from_peers(struct share *share, uint16_t least, uint16_t most, enum read_source reads, struct err *err)
 {
     const struct parallel_method method = {.context = share, .move = read_from_peer, .on_failed_part = on_failed_part};
     share->reads = reads;
-    return move_blocks(share, 0, most, &method, err);
+    return move_blocks(share, least, most, &method, err);
 }
 
-/* Those that the plan gives to the store, and those that a peer did not give. With `all`, any that are wanted. */
-static int move_from_store(struct share *share, bool all, struct err *err)
+static int move_from_store(struct share *share, uint16_t least, uint16_t most, struct err *err)
 {
-    uint16_t most = all ? SOURCE_NONE : SOURCE_STORE;
     struct err ignored;
-    if (move_blocks(share, 0, most, NULL, err) == 0)
+    if (move_blocks(share, least, most, NULL, err) == 0)
         return 0;
     /* What this task sees of the store may be stale, as through a mount's cache. */
     if (err->kind != ERR_DAMAGED || share->relay >= share->peers->tasks || share->peers->shelf ||
-        move_from_peers(share, most, READ_RELAYED, &ignored) < 0 || share->failed[share->relay])
+        move_from_peers(share, least, most, READ_RELAYED, &ignored) < 0 || share->failed[share->relay])
         return -1;
-    log_warn("%s; but the task of rank %u could read it", err->text, share->relay);
+    if (!share->was_relayed)
+        log_warn("%s; but the task of rank %u could read it", err->text, share->relay);
+    share->was_relayed = true;
     return 0;
+}
+
+static int do_round(struct share *share, struct err *err)
+{
+    if (move_from_store(share, SOURCE_STORE_FIRST, SOURCE_STORE_FIRST, err) < 0 ||
+        move_from_peers(share, 0, SOURCE_STORE_FIRST - 1, READ_OFFERED, err) < 0)
+        return -1;
+    /* With those that a peer did not give. */
+    return move_from_store(share, 0, SOURCE_STORE, err);
 }
 
 /* Returns whether there is a round to do. */
@@ -226,7 +236,7 @@ static bool meet(struct share *share)
     for (size_t block = 0; block < share->blocks; block++) {
         uint16_t source = (uint16_t)(wire_u8(&plan) << 8);
         source |= wire_u8(&plan);
-        share->sources[block] = source < peers->tasks || source == SOURCE_NONE ? source : SOURCE_STORE;
+        share->sources[block] = source < peers->tasks || source >= SOURCE_STORE_FIRST ? source : SOURCE_STORE;
     }
     return wire_finished(&plan) && reply.length;
 }
@@ -259,10 +269,9 @@ int peers_share(struct peers *peers, struct store *store, struct peers_sharing *
     int result = 0;
     set_offer(peers, sharing, store->config.url);
     while (result == 0 && meet(&share))
-        result =
-            move_from_peers(&share, SOURCE_STORE - 1, READ_OFFERED, err) < 0 ? -1 : move_from_store(&share, false, err);
+        result = do_round(&share, err);
     if (result == 0)
-        result = move_from_store(&share, true, err);
+        result = move_from_store(&share, 0, SOURCE_NONE, err);
     set_offer(peers, NULL, NULL);
     return result;
 }

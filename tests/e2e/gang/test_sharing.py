@@ -60,6 +60,27 @@ def test_eight_tasks_read_the_store_once(gang, workdir, bucket, faults, saved):
     assert not any("warning" in task.stderr for task in job.tasks.values())
 
 
+def test_blocks_pass_between_tasks_while_the_store_gives_others(tfsup, gang, workdir, bucket, faults):
+    """Each task fetches one file in a round. The store gives those of the first, and holds back all others."""
+    names = [f"{number}-{'late' if number % 4 else 'early'}" for number in range(8)]
+    files = {name: name.encode() for name in names}
+    write_tree(workdir / "source", files)
+    assert tfsup.run("checkpoint", "push", "source", bucket.url(), env=bucket.env).returncode == 0
+    held = threading.Event()
+    rule = faults.on("GetObject", after(held), times=None, key="-late")
+    job = gang(*OWN_DIRS, "--checkpoint-url", bucket.url(), env=faults.env)
+    for name in job.names:
+        job.start(name)
+    wait_until(lambda: rule.hits == 2)
+
+    # One has been to its peer already, and the other went to the store first.
+    staged = [[path.read_bytes() for path in workdir.glob(f"{name}.ckpt/.tfsup/stage/*")] for name in job.names]
+    assert sorted(sum(content.endswith(b"early") for content in stage) for stage in staged) == [1, 2]
+    held.set()
+    assert_all_hold(job, workdir, files)
+    assert bytes_read(faults, files) == sum(map(len, files.values()))
+
+
 @pytest.mark.parametrize("holders", [["worker-0"], ["worker-2"], ["worker-1", "worker-2"]])
 @pytest.mark.parametrize("env", [{}, {"TFSUP_TOKEN": "a token in the place of the secret"}], ids=["secret", "token"])
 def test_what_any_task_holds_is_not_fetched(tfsup, gang, workdir, bucket, faults, saved, holders, env):
