@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "tfsup/base/crc32c.h"
 
@@ -10,10 +11,29 @@
 /* TLS hands over 16 KiB at most. Larger writes cost the page cache far less, and a disk or a mount fewer trips. */
 #define CACHED_WRITE_BYTES ((size_t)128 << 10)
 #define DIRECT_WRITE_BYTES ((size_t)1 << 20)
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 void range_done(struct range *range)
 {
-    mem_free_at(&range->buffer);
+    if (range->mapping)
+        munmap(take_pointer(&range->mapping), 2 * HUGE_PAGE_BYTES);
+    else
+        free(range->buffer);
+    range->buffer = NULL;
+}
+
+/*
+ * A disk's request holds only so many scattered pages, often just under 1 MiB of them, but a huge page counts as one.
+ * It is not from the heap, where the advice would outlast the buffer. Without it, make_room finds another.
+ */
+static void map_huge_buffer(struct range *range)
+{
+    char *mapping = mmap(NULL, 2 * HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return;
+    range->mapping = mapping;
+    range->buffer = mapping + -(uintptr_t)mapping % HUGE_PAGE_BYTES;
+    madvise(range->buffer, HUGE_PAGE_BYTES, MADV_HUGEPAGE);
 }
 
 uint64_t range_part_size(uint64_t file_size)
@@ -42,6 +62,8 @@ static size_t make_room(struct range *range)
     const struct parallel_step *step = range->step;
     bool direct = step->file->target.direct;
     size_t size = direct ? DIRECT_WRITE_BYTES : step->length < CACHED_WRITE_BYTES ? step->length : CACHED_WRITE_BYTES;
+    if (range->mapping)
+        size = HUGE_PAGE_BYTES;
     if (!range->buffer && !(range->buffer = direct ? aligned_alloc(TARGET_ALIGNMENT, size) : malloc(size)))
         abort();
     uint64_t left = step->length - range->done;
@@ -95,6 +117,9 @@ int range_pull(struct store *store, const struct parallel_step *step,
                struct err *err)
 {
     auto_done(range_done) struct range range = {.step = step};
+    /* Here a thread has one part at a time. Over HTTP it has eight, which would take too much memory. */
+    if (step->file->target.direct && step->length >= HUGE_PAGE_BYTES)
+        map_huge_buffer(&range);
     while (range.done < step->length) {
         size_t length = make_room(&range);
         if (store->config.cancel && *store->config.cancel)

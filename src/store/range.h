@@ -7,6 +7,7 @@ struct range {
     const struct parallel_step *step;
     uint64_t done; /* received, counting what is still in `buffer` */
     char *buffer;
+    char *mapping; /* that `buffer` lies in, if it is not from the heap */
     size_t filled;
 };
 
