@@ -261,7 +261,7 @@ static void on_first_exit(struct supervisor *sup, pid_t pid, int status)
     if (trainer->pid) {
         if (!end.code && lifecycle_spares_leftovers(config))
             trainer_note_leftovers(trainer);
-        handle(sup, (struct event){.kind = EVENT_RANK_EXITED, .rank_exited = {end.code, end.oom, end.rank}});
+        handle(sup, (struct event){.kind = EVENT_RANK_EXITED, .rank_exited = {end.code, end.oom, .rank = end.rank}});
         return;
     }
     struct child_exit child = {trainer->worst.code, trainer->worst.oom, .rank = trainer->worst.rank};

@@ -98,7 +98,7 @@ static void obey(struct world *world, bool crash)
         report(world, (struct report){REPORT_ANSWER, .answer = {kind == ORDER_CHOOSE ? ANSWER_CHOSEN : ANSWER_READY,
                                                                 .round = order.round}});
     else if (kind == ORDER_START || kind == ORDER_RESTART_ALONE)
-        report(world, (struct report){REPORT_EXITED, .exited = {crash ? CAUSE_CRASH : CAUSE_NONE, crash, ""}});
+        report(world, (struct report){REPORT_EXITED, .exited = {crash ? CAUSE_CRASH : CAUSE_NONE, .code = crash}});
     else if (kind == ORDER_STOP || kind == ORDER_DONE || kind == ORDER_LINGER || kind == ORDER_COPY)
         report(world, (struct report){.kind = REPORT_IDLE});
     else if (kind == ORDER_VERDICT && order.verdict.restarts)

@@ -11,6 +11,7 @@ static void answer_gpu_check(struct node *node, struct happening *what)
         !plan->gpu_breaks_ms || node->position != plan->gpu_task || node->sim->now_ms < plan->gpu_breaks_ms;
     sim_trace(node, "finds its GPU %s", node->gpus_fit ? "fit" : "broken");
     wire_put_text(&body, node->gpus_fit ? "0" : "it is broken");
+    wire_put_bytes(&body, &(cpu_set_t){0}, node->gpus_fit * sizeof(cpu_set_t));
     channel_send(&what->process->channel, node->gpus_fit ? GPU_NOTE_GRANT : GPU_NOTE_FAULT, &body);
     kernel_end_process(what->process, 0);
 }

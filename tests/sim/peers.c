@@ -8,7 +8,7 @@ static void tell_place(struct node *node, const struct cluster *cluster, bool ga
     const struct task *self = &cluster->tasks[cluster->self];
     const struct plan *plan = &node->sim->plan;
     const struct placement placement = {.place = {self->role, self->index, cluster->self, 0, cluster->count,
-                                                  cluster->self == 0, plan->chiefs + plan->workers}};
+                                                  cluster->self == 0, .workers = plan->chiefs + plan->workers}};
     auto_buf struct buf body = {0};
     uint64_t digest = 0;
 

@@ -58,7 +58,7 @@ static void first_attempt(bool knows_saves)
 
 static void second_attempt(void)
 {
-    journal_restart(&journal, BEGAN + 145, &(struct cause){CAUSE_CRASH, 1, "it failed"});
+    journal_restart(&journal, BEGAN + 145, &(struct cause){CAUSE_CRASH, 1, .text = "it failed"});
     journal_spend(&journal, BEGAN + 150, TIME_RESTORING);
     journal_spend(&journal, BEGAN + 157, TIME_WAITING);
     journal_start(&journal, BEGAN + 160, 1, true);
@@ -106,7 +106,7 @@ TEST(a_peers_lone_restart_costs_this_task_no_time)
 {
     begin();
     journal_start(&journal, BEGAN, 0, true);
-    journal_peer_restart(&journal, BEGAN + 5, &(struct cause){CAUSE_OOM, 1, "worker-1 failed"});
+    journal_peer_restart(&journal, BEGAN + 5, &(struct cause){CAUSE_OOM, 1, .text = "worker-1 failed"});
     expect_time(10, "waiting 0 restoring 0 training 10 lost 0 stopping 0");
     assert_int_equal(status.restarts[RESTART_OOM], 1);
 }
@@ -138,7 +138,7 @@ TEST(commits_do_not_crowd_out_restarts_and_both_are_bounded)
     assert_int_equal(status.timeline_dropped, MANY - JOURNAL_COMMIT_ENTRIES);
 
     for (uint32_t i = 1; i <= MANY; i++) {
-        journal_restart(&journal, BEGAN + 2 * MANY + i, &(struct cause){CAUSE_HANG, 1, "it hung"});
+        journal_restart(&journal, BEGAN + 2 * MANY + i, &(struct cause){CAUSE_HANG, 1, .text = "it hung"});
         journal_start(&journal, BEGAN + 2 * MANY + i, i + 1, true);
     }
     look(MANY * INT64_C(3));

@@ -1,5 +1,6 @@
 #include "shape.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -145,6 +146,7 @@ static void form_set(struct shape *shape, const struct name *again, bool with_ba
     shape->sets[set] = shape->sets[SET_NEW];
     for (size_t i = 0; i < shape->count; i++) {
         struct name *name = shape->names[i];
+        assert(name);
         bool belongs = name == again || (!name->open && !name->early && (with_background || !name->background) &&
                                          ((again && again->settled) || !name->settled));
         if (name->set == SET_NEW && name->turns && belongs && (!name->describes || name == again) &&
