@@ -31,6 +31,8 @@ void supervisor_init(struct supervisor *sup, const struct options *options)
     journal_init(&sup->journal, clock_now_ms());
     if (lifecycle_spares_leftovers(&options->lifecycle))
         sup->trainer.mark = mark_new();
+    if (lifecycle_is_job(&options->lifecycle) || options->launch.exports)
+        fs_name_temporary("hook", &sup->hook_places);
     if (options_commit_url(options))
         fs_name_temporary("steps", &sup->step_places);
     store_set_patience(sup);
@@ -82,8 +84,6 @@ static void start_trainer(struct supervisor *sup)
     if (sup->watch.heartbeat_file)
         env_set(&env, "TFSUP_HEARTBEAT_FILE", sup->watch.heartbeat_file);
     unsigned hook_work = python_hook_work(sup->options, &sup->peers.placement);
-    if (hook_work && !sup->hook_places.count)
-        fs_name_temporary("hook", &sup->hook_places);
     struct ranks ranks = {
         .options = sup->options,
         .placement = &sup->peers.placement,

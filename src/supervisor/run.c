@@ -36,7 +36,7 @@ int supervisor_run(const struct options *options)
     code_clean_up(&sup);
     if (sup.had_hook || sup.step_places.count)
         child_try(REMOVAL_MS, remove_folders, &sup);
-    store_take_back(&sup);
+    store_take_back(&sup, peers_have_met(&sup.peers));
     store_tidy_up(&sup);
     summary_write(&sup, sup.exit_code);
     return sup.exit_code;

@@ -314,14 +314,14 @@ static int take_back(const void *context)
 }
 
 /* A task on a new disk cannot know of a volume that is missing. Those that know have left without joining. */
-void store_take_back(struct supervisor *sup)
+void store_take_back(struct supervisor *sup, bool has_met_peers)
 {
     enum { PATIENCE_MS = 2000 };
     const char *url = sup->options->checkpoint_url;
     if (!url || !store_url_directory(url) || !sup->life.attempt.gang || sup->journal.starts)
         return;
     /* Those that have joined keep the secret, and wait for a replacement unless their time is up too. */
-    if (peers_have_met(&sup->peers) && sup->life.attempt.verdict.cause.code != EXIT_TIMEOUT)
+    if (has_met_peers && sup->life.attempt.verdict.cause.code != EXIT_TIMEOUT)
         return;
     helper_stop(&sup->peers.helper); /* it would put the secret back */
     child_try(PATIENCE_MS, take_back, sup);

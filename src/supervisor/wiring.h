@@ -191,7 +191,7 @@ bool store_hear(struct supervisor *sup, struct wire note);
 /* That task, or with POST_TO_ALL every other, posts no more in this attempt. */
 void store_lose(struct supervisor *sup, uint32_t rank);
 /* These two are for when the lifecycle has ended. */
-void store_take_back(struct supervisor *sup);
+void store_take_back(struct supervisor *sup, bool has_met_peers);
 void store_tidy_up(const struct supervisor *sup);
 bool store_commits_here(const struct supervisor *sup);
 

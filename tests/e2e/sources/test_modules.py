@@ -32,7 +32,7 @@ MAY_USE = {
     "sandbox": "",
     "store": "credentials http",
     "supervisor": "checkpoint code gang health init input options output preempt protocol store trainer",
-    "trainer": "init options",
+    "trainer": "init options preempt protocol",
 }
 # Any other public header's name starts with its module's.
 HEADER_OWNERS = {"platform": "discovery", "roster": "discovery"}
