@@ -69,10 +69,14 @@ struct gpu_request launch_gpu_request(const struct options *options, const struc
 enum hook_work {
     HOOK_FOR_SAVES = 1,   /* reports steps, and tells of a saver that cannot work */
     HOOK_FOR_SERVERS = 2, /* saves the variables of parameter servers */
+    HOOK_FOR_JAX = 4,     /* gives JAX the job that --export jax describes */
+    HOOK_FOR_HINTS = 8,   /* explains the error of Keras 3 under MultiWorkerMirroredStrategy */
 };
 
 /* A set of them. With none the trainer gets no hook. */
 unsigned python_hook_work(const struct options *options, const struct placement *placement);
+/* Says what the trainer must do in its place, if it is off and another option counts on it. */
+void python_hook_advise(const struct options *options);
 
 /* One of our own outputs, and a way to it for each rank: a pipe, or a terminal if it is one. */
 struct outlet {

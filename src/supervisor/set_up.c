@@ -198,6 +198,7 @@ int set_up(struct supervisor *sup)
     sup->code.wanted = supervisor_plan_code(options, &sup->code.places);
     if (options->init_only && (options->launch.sidecar || options->launch.tensorboard))
         log_info("running as an init only, so no sidecar is started");
+    python_hook_advise(options);
     if (options->lifecycle.has_peers && options->gang)
         sup->peers.helper.watchdog = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (options->lifecycle.hang_timeout_ms)

@@ -17,21 +17,51 @@ static const struct {
 #include "python_hook.inc"
 };
 
+#define JAX_BY_HAND                                                                                                    \
+    "give jax.distributed.initialize() num_processes and process_id from JAX_NUM_PROCESSES and JAX_PROCESS_ID, and "   \
+    "cluster_detection_method='deactivate'"
+
+static bool exports_jax(const struct options *options)
+{
+    unsigned exports;
+    struct err left_to_launch_check;
+    return !options->init_only && launch_exports(options, &exports, &left_to_launch_check) == 0 && exports & EXPORT_JAX;
+}
+
 unsigned python_hook_work(const struct options *options, const struct placement *placement)
 {
+    if (!options->launch.python_hook)
+        return 0;
     bool trains = placement->place.role != ROLE_PS && placement->place.role != ROLE_EVALUATOR;
-    bool saves = options->launch.python_hook && options_commit_url(options) && trains;
-    return (saves ? HOOK_FOR_SAVES : 0) | (placement->hooked ? HOOK_FOR_SERVERS : 0);
+    bool saves = trains && options_commit_url(options);
+    bool jax = placement->place.role != ROLE_EVALUATOR && exports_jax(options);
+    bool hints = trains && options->lifecycle.has_peers && (options->gang || saves);
+    return (saves ? HOOK_FOR_SAVES : 0) | (placement->hooked ? HOOK_FOR_SERVERS : 0) | (jax ? HOOK_FOR_JAX : 0) |
+           (hints ? HOOK_FOR_HINTS : 0);
+}
+
+void python_hook_advise(const struct options *options)
+{
+    if (!options->launch.python_hook && exports_jax(options))
+        log_info("without the Python hook, JAX does not learn its rank from --export jax: " JAX_BY_HAND);
 }
 
 /* The hook leaves a framework alone if the part for it is not there. */
 static bool is_needed(const char *name, unsigned work)
 {
-    if (strcmp(name, "tfsup_io_device.py") == 0)
-        return work & HOOK_FOR_SERVERS;
-    if (strcmp(name, "tfsup_keras.py") == 0 || strcmp(name, "tfsup_torch.py") == 0 ||
-        strcmp(name, "tfsup_orbax.py") == 0)
-        return work & HOOK_FOR_SAVES;
+    static const struct {
+        const char *name;
+        enum hook_work work;
+    } parts[] = {
+        {"tfsup_keras.py", HOOK_FOR_SAVES},       {"tfsup_orbax.py", HOOK_FOR_SAVES},
+        {"tfsup_steps.py", HOOK_FOR_SAVES},       {"tfsup_torch.py", HOOK_FOR_SAVES},
+        {"tfsup_io_device.py", HOOK_FOR_SERVERS}, {"tfsup_sessions.py", HOOK_FOR_SERVERS},
+        {"tfsup_sharing.py", HOOK_FOR_SERVERS},   {"tfsup_jax.py", HOOK_FOR_JAX},
+        {"tfsup_strategy.py", HOOK_FOR_HINTS},
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (strcmp(name, parts[i].name) == 0)
+            return work & parts[i].work;
     return true;
 }
 
@@ -102,15 +132,21 @@ static const char *obstacle_in(const struct strlist *words)
     return NULL;
 }
 
+/* A hint that is lost is worth no line. */
 static void say_what_is_lost(unsigned work, const char *why, const char *mend)
 {
+    struct err err;
+    if (work & HOOK_FOR_JAX) {
+        err_set(&err, "without the Python hook, JAX does not learn its rank from --export jax: %s", why);
+        err_hint(&err, "%s; or " JAX_BY_HAND, mend);
+        log_err(LOG_LEVEL_WARN, &err);
+    }
     if (work & HOOK_FOR_SERVERS) {
-        struct err err;
         err_set(&err, "without the Python hook, parameter servers must share the chief's directories%s: %s",
                 work & HOOK_FOR_SAVES ? ", and tfsup sees no training steps" : "", why);
         err_hint(&err, "%s; if they do share them, write --python-hook off", mend);
         log_err(LOG_LEVEL_WARN, &err);
-    } else {
+    } else if (work & HOOK_FOR_SAVES) {
         log_info(
             "without the Python hook, tfsup sees only the steps that the trainer writes to TFSUP_STEP_FILE: %s; %s",
             why, mend);
@@ -137,6 +173,8 @@ void python_hook_install(const struct exec *exec)
     auto_strlist struct strlist words = {0};
     for (char *const *word = exec->argv; *word; word++)
         strlist_split(&words, *word, " \t\n;&|(");
+    if (exec->hook_work == HOOK_FOR_HINTS && !may_run_python(&words, env_get(exec->env, "PATH")))
+        return;
     const char *why = obstacle_in(&words);
     const char *mend = "let Python read PYTHONPATH, and add to it as in PYTHONPATH=$PYTHONPATH:DIR";
     if (!put_on_path(exec)) {

@@ -1,4 +1,7 @@
-"""One of two JAX processes that save with Orbax. Usage: KIND DIR. The kind `every-host` only makes its manager."""
+"""One of two JAX processes that save with Orbax. Usage: KIND DIR
+
+The kinds `every-host` and `each-its-own`, in which both are primary hosts, only make their manager.
+"""
 
 import os
 import sys
@@ -20,7 +23,7 @@ elif kind == "checkpointer":
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(f"{directory}/1", state)
 else:
-    every_host = ocp.options.MultiprocessingOptions(primary_host=None)
+    every_host = ocp.options.MultiprocessingOptions(primary_host=None if kind == "every-host" else jax.process_index())
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=every_host)
     options = ocp.CheckpointManagerOptions(multiprocessing_options=every_host)
     ocp.CheckpointManager(directory, options=options, item_handlers=handler).close()

@@ -14,15 +14,16 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.dirname(__file__)
 
-# After the import of a module, this function of this part gets it. tfsup leaves out the parts that a task can spare.
+# After the import of a module, these functions of these parts get it. tfsup leaves out the parts that a task can spare.
 WORK = {
-    "tensorflow": ("tfsup_io_device", "install"),
-    "keras": ("tfsup_keras", "install"),
-    "tf_keras": ("tfsup_keras", "install"),
-    "torch": ("tfsup_torch", "install"),
-    "torch._dynamo": ("tfsup_torch", "prepare_compiler"),
-    "torch.distributed.checkpoint.state_dict": ("tfsup_torch", "mute_idle_step"),
-    "orbax.checkpoint": ("tfsup_orbax", "install"),
+    "tensorflow": {"tfsup_io_device": "install"},
+    "keras": {"tfsup_keras": "install", "tfsup_strategy": "install"},
+    "tf_keras": {"tfsup_keras": "install"},
+    "torch": {"tfsup_torch": "install"},
+    "torch._dynamo": {"tfsup_torch": "prepare_compiler"},
+    "torch.distributed.checkpoint.state_dict": {"tfsup_torch": "mute_idle_step"},
+    "jax.distributed": {"tfsup_jax": "install"},
+    "orbax.checkpoint": {"tfsup_orbax": "install"},
 }
 
 
@@ -31,8 +32,9 @@ def adjust(module: "ModuleType", part: str, function: str) -> None:
     try:
         getattr(__import__(part), function)(module)
     except Exception as error:
-        if part == "tfsup_io_device":  # no save depends on the others
-            print("tfsup hook: leaving this TensorFlow as it is:", repr(error), file=sys.stderr)
+        framework = {"tfsup_io_device": "TensorFlow", "tfsup_jax": "JAX"}.get(part)  # no job depends on the others
+        if framework:
+            print("tfsup hook: leaving this", framework, "as it is:", repr(error), file=sys.stderr)
     finally:
         sys.path.remove(FOLDER)
 
@@ -45,7 +47,8 @@ class HookFinder:
     def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
         if name not in WORK or self.searching or name in sys.modules:
             return None
-        if not os.path.exists(os.path.join(FOLDER, WORK[name][0] + ".py")):
+        parts = [part for part in WORK[name] if os.path.exists(os.path.join(FOLDER, part + ".py"))]
+        if not parts:
             return None
         self.searching = True  # another finder may ask all the others too
         try:
@@ -60,7 +63,8 @@ class HookFinder:
         def execute_and_adjust(module: "ModuleType") -> None:
             execute(module)
             if module.__name__ == name:  # an archive has one loader for all its modules
-                adjust(module, *WORK[name])
+                for part in parts:
+                    adjust(module, part, WORK[name][part])
 
         spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
         return spec

@@ -1,4 +1,4 @@
-"""The Python hook tells of an Orbax saver that needs a shared directory. Two real JAX processes, on their own disks."""
+"""The Python hook tells of an Orbax saver that cannot work. Two real JAX processes, on their own disks."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def test_a_manager_is_told_once_as_it_is_made(start, workdir):
         task.wait_for_log("made", DEADLINE)
     assert [task.stderr.count("tfsup hook:") for task in tasks] == [1, 0]
     assert f"{WARNING} when it saves to {workdir}/ckpt, since JAX process 1" in tasks[0].stderr
-    assert "primary_host=None" in tasks[0].stderr
+    assert "the first process on each disk its primary_host" in tasks[0].stderr
     assert not list(workdir.glob("disk-*/.tfsup-*.tmp"))
 
 
@@ -37,12 +37,22 @@ def test_a_checkpointer_is_told_at_its_first_save(start):
     leader.wait_for_log(WARNING, DEADLINE)
 
 
+@pytest.mark.rare
+@pytest.mark.parametrize("kind", ["every-host", "each-its-own"])
+def test_two_primary_hosts_in_one_directory_are_told_of(start, workdir, kind):
+    tasks = start(kind, "shared")
+    assert [task.wait(DEADLINE) for task in tasks] == [0, 0]
+    assert [task.stderr.count("tfsup hook:") for task in tasks] == [1, 0]
+    assert f"saves to {workdir}/shared will collide, since JAX processes 0 and 1" in tasks[0].stderr
+
+
 @pytest.mark.parametrize(
     ("kind", "directory"),
     [
         ("manager", "shared"),
         pytest.param("checkpointer", "shared", marks=pytest.mark.rare),
         pytest.param("every-host", "ckpt", marks=pytest.mark.rare),
+        pytest.param("each-its-own", "ckpt", marks=pytest.mark.rare),
     ],
 )
 def test_a_saver_that_can_work_is_left_alone(start, workdir, kind, directory):

@@ -81,6 +81,20 @@ def test_a_task_gets_no_hook_where_it_has_no_work(run, case):
     assert seen(run(PYTHON, "show.py", **case))["variable"] is None
 
 
+@pytest.mark.parametrize("flag", ["-u", "-I"])
+def test_a_gang_with_no_store_gets_only_the_hint_and_is_not_told_of_its_loss(tfsup, flag):
+    listing = "import os; print(*sorted(os.listdir(os.environ['PYTHONPATH'])))"
+    job = tfsup.run("local", "--num-workers=2", "--health=off", "--", PYTHON, flag, "-c", listing)
+    assert job.stdout.count("| __pycache__ sitecustomize.py tfsup_say.py tfsup_strategy.py\n") == 2
+    assert "hook" not in job.stdout + job.stderr
+
+
+def test_such_a_gang_of_compiled_programs_gets_none(tfsup):
+    job = tfsup.run("local", "--num-workers=2", "--health=off", "--", "env")
+    assert "TF_CONFIG=" in job.stdout
+    assert "PYTHONPATH" not in job.stdout
+
+
 @pytest.mark.parametrize(
     ("case", "parts"),
     [
