@@ -157,8 +157,8 @@ static void note_doubt(struct watch *watch, struct doubt *doubt, const struct si
     const struct change *change = sighting->change;
     bool listed = change->kind == CHANGE_FOUND && !change->moved;
     /* A link has no close, so one that is gone by now would seem to stay open. */
-    bool relinked = change->kind == CHANGE_CREATED && later && later->kind == CHANGE_CREATED;
-    if (((listed && (later || sighting->is_open)) || relinked) && known_at > doubt->until)
+    bool relinked = change->kind == CHANGE_CREATED && (later ? later->kind == CHANGE_CREATED : sighting->vanished);
+    if (((listed && (later || sighting->is_open || sighting->vanished)) || relinked) && known_at > doubt->until)
         doubt->until = known_at;
     if (listed && !later && change->stamp.mtime_ns > doubt->found_ns)
         doubt->found_ns = change->stamp.mtime_ns;

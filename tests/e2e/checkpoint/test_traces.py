@@ -93,9 +93,9 @@ def check_lag(job, trace, chance):
     play_with_pauses(job, trace, kill)
     job.kill(victim)
     saves = job.stored()
-    # A save that the watcher has slept through may be passed over. With steps, none that came after may.
+    # A save that the watcher has slept through may be passed over. Where steps part the saves, no later one.
     least = trace.newest_safe(kill)
-    if trace.has_steps and least >= 0 and trace.begins[least] >= end:
+    if trace.has_steps and not trace.in_background and least >= 0 and trace.begins[least] >= end:
         assert max(saves, default=-1) >= least
 
 

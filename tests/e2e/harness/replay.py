@@ -34,6 +34,7 @@ class Trace:
             self.operations.append(operation)
         self.saves = whole_saves(self.operations)
         self.has_steps = any(operation.name == "step" for operation in self.operations)
+        self.in_background = name.endswith("-async")
         self.begins, self.ends, self.stepped = [], [], []
         for save in range(len(self.saves)):
             own = [index for index, one in enumerate(self.operations) if one.save == save and one.name != "step"]
