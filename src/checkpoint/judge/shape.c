@@ -231,6 +231,9 @@ bool shape_is_repeat(const struct shape *shape, const struct name *name, const s
         return true;
     if (!name->turns || name->inherited || name->burst != write->burst)
         return false;
+    size_t numbered = name->path && series_has_any_length(write->path) ? name_save_length(write->path, true) : 0;
+    if (numbered)
+        return strncmp(name->path, write->path, numbered) == 0;
     if (is_in_set(name) && !name->repeats && !does_over(shape, name, write) &&
         !(write->by_steps && name->path && strcmp(name->path, write->path) == 0))
         return false;
@@ -284,7 +287,8 @@ void shape_write(struct shape *shape, struct name *name, const struct shape_writ
         name->restless = same_path && name->burst == write->burst;
         name->repeats &= !name->restless;
         name->rewrites = 0;
-        name->owed = name->repeats && name->sharded ? name->bytes - name->bytes / 8 : 0;
+        bool owes = name->repeats && name->sharded && !series_has_any_length(write->path);
+        name->owed = owes ? name->bytes - name->bytes / 8 : 0;
         name->owed_passes = name->repeats ? name->passes : 0;
         name->passes = 0;
         name->sharded = false;

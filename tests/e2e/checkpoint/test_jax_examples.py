@@ -63,7 +63,7 @@ def kill_process(task, number):
     os.kill(pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("name", ["keras_jax.py"])
+@pytest.mark.parametrize("name", ["jax_orbax.py", "keras_jax.py"])
 def test_it_loses_a_process_then_all_machines_and_ends_as_an_unbroken_run(start, workdir, name):
     firsts, weights = finish(start(name, "unbroken"))
     assert (firsts, weights) == (["0"] * 4, weights[:1] * 4)
