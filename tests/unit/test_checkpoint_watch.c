@@ -289,6 +289,21 @@ TEST(a_mapping_that_lasts_until_the_exit_is_stored_as_it_was_left)
     assert_string_equal(stored_for(""), "weights=3");
 }
 
+TEST(after_lost_events_one_long_pause_does_not_end_the_commits)
+{
+    struct run *run = train(task("a"));
+    uint64_t commits = 0;
+    for (uint64_t save = 1; save <= 60; save++) {
+        if (save == 4)
+            overflow_inotify();
+        put("a/model", kept(mem_format("%d\n", (int)save)));
+        put("a/optimizer", kept(mem_format("%d\n", (int)save)));
+        bool committed = pass(run, save == 5 ? 3000 : 1000);
+        commits += committed && save > 50;
+    }
+    assert_int_equal(commits, 10);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -306,6 +321,7 @@ int main(void)
         RIG_TEST(only_the_newest_whole_save_is_held_and_on_a_full_disk_none),
         RIG_TEST(a_file_that_cannot_be_read_keeps_its_stored_version_and_fails_the_end),
         RIG_TEST(a_mapping_that_lasts_until_the_exit_is_stored_as_it_was_left),
+        RIG_TEST(after_lost_events_one_long_pause_does_not_end_the_commits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,7 +11,7 @@
 #include "tfsup/base/exit.h"
 
 /* A trainer that keeps making up names never rests from them. */
-enum { RESTLESS_NAMES_MS = 300000, FIRST_MARKER_MS = 3000, GAP_TURNS = 3 };
+enum { RESTLESS_NAMES_MS = 300000, FIRST_MARKER_MS = 3000 };
 
 /* What has been written since the verdict, in sum. */
 struct pending {

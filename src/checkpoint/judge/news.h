@@ -39,7 +39,7 @@ struct news {
     bool remote;  /* begin: on that file system, one machine hears nothing of another's writes */
 
     bool replaces;        /* open, close: the path had a version */
-    bool late;            /* open, close: a step or a pause before it may have gone unseen */
+    bool late;            /* a step, or for an open or close a pause, may have gone unseen before it */
     int64_t age_ms;       /* open, close: it had been begun so long before */
     bool background;      /* close: it was open across a step */
     bool replicated;      /* close: it is the index of a save that would be the same on every task */

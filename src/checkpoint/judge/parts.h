@@ -8,6 +8,7 @@
 enum {
     PROOF_MS = 1000,  /* a close may be a trainer's death, unless that lives so long after it */
     REST_MS = 10000,  /* a save of no known shape */
+    GAP_TURNS = 3,    /* after missed writes, so many saves show how long the trainer pauses between them */
     LAPSE_MS = 60000, /* with no step for so long, the trainer may be past training */
 };
 

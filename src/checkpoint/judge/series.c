@@ -86,13 +86,6 @@ struct name *shape_find(const struct shape *shape, uint32_t rank, const char *pa
     return table_find(&shape->by_key, key);
 }
 
-bool series_has_any_length(const char *path)
-{
-    const char *name = name_of(path);
-    size_t digits = strspn(name, "0123456789abcdef");
-    return digits == 32 && !name[digits] && name - path >= 3 && strncmp(name - 3, "/d/", 3) == 0;
-}
-
 struct name *series_name(struct shape *shape, uint32_t rank, const char *path)
 {
     struct name *name = shape_find(shape, rank, path);
@@ -128,7 +121,7 @@ static void keep_numbers(struct shape *shape, struct series *series, uint32_t ke
         name->turn = old->turn - (under_way && !written);
         name->turns = 1;
         name->repeats = old->rewrites;
-        if (series_has_any_length(series->seen[i].path)) {
+        if (name_save_length(series->seen[i].path, true)) {
             free(name->path);
             name->path = mem_strdup(series->seen[i].path);
         }

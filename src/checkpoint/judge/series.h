@@ -10,5 +10,3 @@ struct name *series_name(struct shape *shape, uint32_t rank, const char *path);
 void series_note(struct shape *shape, const struct shape_write *write);
 /* The numbers that stand in this pattern stay in the names of its series. */
 void series_keep(struct shape *shape, uint32_t rank, const char *pattern);
-/* Whether it is a data file of Orbax's OCDBT. Their number and size in one save say nothing of the next. */
-bool series_has_any_length(const char *path);

@@ -231,9 +231,10 @@ bool shape_is_repeat(const struct shape *shape, const struct name *name, const s
         return true;
     if (!name->turns || name->inherited || name->burst != write->burst)
         return false;
-    size_t numbered = name->path && series_has_any_length(write->path) ? name_save_length(write->path, true) : 0;
-    if (numbered)
-        return strncmp(name->path, write->path, numbered) == 0;
+    /* A save's own folder holds no other save, however many files of one series come into it. */
+    size_t own = name->path && strcmp(name->path, write->path) != 0 ? name_save_length(write->path, true) : 0;
+    if (own && strncmp(name->path, write->path, own) == 0)
+        return true;
     if (is_in_set(name) && !name->repeats && !does_over(shape, name, write) &&
         !(write->by_steps && name->path && strcmp(name->path, write->path) == 0))
         return false;
@@ -272,6 +273,14 @@ struct name *shape_approach(struct shape *shape, const struct shape_write *write
     return name;
 }
 
+/* Orbax spreads its arrays over any number of such files, so those of one save say nothing of the next. */
+static bool is_ocdbt_data(const char *path)
+{
+    const char *name = name_of(path);
+    size_t digits = strspn(name, "0123456789abcdef");
+    return digits == 32 && !name[digits] && name - path >= 3 && strncmp(name - 3, "/d/", 3) == 0;
+}
+
 void shape_write(struct shape *shape, struct name *name, const struct shape_write *write)
 {
     struct set *set = &shape->sets[name->set];
@@ -287,7 +296,7 @@ void shape_write(struct shape *shape, struct name *name, const struct shape_writ
         name->restless = same_path && name->burst == write->burst;
         name->repeats &= !name->restless;
         name->rewrites = 0;
-        bool owes = name->repeats && name->sharded && !series_has_any_length(write->path);
+        bool owes = name->repeats && name->sharded && !is_ocdbt_data(write->path);
         name->owed = owes ? name->bytes - name->bytes / 8 : 0;
         name->owed_passes = name->repeats ? name->passes : 0;
         name->passes = 0;

@@ -98,6 +98,13 @@ static void note_activity(struct judge *judge, uint32_t rank, const struct name 
     judge->wrote_ms = judge->now_ms;
 }
 
+static void begin_gap(struct judge *judge)
+{
+    judge->unordered = true;
+    judge->gap.since_ms = judge->now_ms;
+    judge->gap.longest_pause_ms = judge->gap.turns = 0;
+}
+
 static void note_outlasting(struct judge *judge)
 {
     auto_free struct record **records = (struct record **)table_list(&judge->records);
@@ -147,7 +154,8 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
         note_pause(judge, rank, known, news);
         find_boundary(judge, rank, known, news->path);
         /* Nobody can tell whether this is more of one save, or the next. */
-        judge->unordered |= news->late && known && known->news && !known->describes && !known->background;
+        if (!judge->unordered && news->late && known && known->news && !known->describes && !known->background)
+            begin_gap(judge);
         /* A handler of the stop signal may break a save off, and begin another. */
         bool interrupts = task->stopping && judge->interrupted;
         bool in_a_save =
@@ -173,7 +181,10 @@ static struct record *on_open(struct judge *judge, uint32_t rank, const struct n
         }
         if (turn != TURN_GOES_ON) {
             judge->writer = rank;
-            judge->gap.turns++;
+            /* One long pause, as when a link was down, must not set the measure for ever. */
+            if (++judge->gap.turns >= 2 * GAP_TURNS && judge->unordered &&
+                judge->now_ms - judge->gap.since_ms >= 2 * REST_MS)
+                begin_gap(judge);
             note_outlasting(judge);
             if (!in_a_save)
                 evidence_weigh(judge, turn == TURN_BEGINS ? MOMENT_AGAIN : MOMENT_SECOND);
@@ -288,7 +299,8 @@ static void on_remove(struct judge *judge, uint32_t rank, const struct news *new
     struct record *record = find_record(judge, rank, news->path);
     struct name *name = record ? record->name : NULL;
     bool at_once = news->at_ms - task->wrote_at < NEWS_PAUSE_MS || (record && (record->open || record->torn));
-    if (name && !news->moved && at_once && record->burst == task->burst && strcmp(name->path, news->path) == 0)
+    if (name && !news->moved && at_once && !news->late && record->burst == task->burst &&
+        strcmp(name->path, news->path) == 0)
         shape_withdraw(name);
     if (record)
         record_drop(judge, record);
@@ -408,9 +420,7 @@ void writes_take(struct judge *judge, uint32_t rank, struct news *news)
             task->first_step = news->step + 1;
         break;
     case NEWS_GAP:
-        judge->unordered = true;
-        judge->gap.since_ms = judge->now_ms;
-        judge->gap.longest_pause_ms = judge->gap.turns = 0;
+        begin_gap(judge);
         break;
     case NEWS_STOP:
         task->stopping = true;

@@ -193,9 +193,11 @@ static void on_gone(struct watch *watch, struct entry *entry, bool moved)
     if (!is_log(entry) || (version && !version->is_log)) {
         leave_step(watch);
         watch->position++;
-        entries_tell(
-            watch,
-            (struct news){.kind = NEWS_REMOVE, .path = entry->path, .temporary = entry->temporary, .moved = moved});
+        entries_tell(watch, (struct news){.kind = NEWS_REMOVE,
+                                          .path = entry->path,
+                                          .temporary = entry->temporary,
+                                          .late = watch->lag.missed_step,
+                                          .moved = moved});
     }
     set_version(watch, entry, NULL);
     table_remove(&watch->entries, entry);
