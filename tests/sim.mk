@@ -57,7 +57,7 @@ waits-end.file := src/gang/core/leader.c
 waits-end.edit := s/member->heard_ms + gang->config->peer_timeout_ms;/CLOCK_NEVER;/
 
 # The same for the simulation of saves.
-SAVES_MUTANTS := all-sent commits-come last-save one-save replaced-stops
+SAVES_MUTANTS := all-sent commits-come last-save one-save replaced-stops verdict-first
 
 # The manifest waits for one task only.
 all-sent.file := src/checkpoint/round/round.c
@@ -71,6 +71,9 @@ last-save.edit := s/round->finishes && round->stage == ROUND_IS_IDLE/round->fini
 # One task's step is enough.
 one-save.file := src/checkpoint/judge/evidence.c
 one-save.edit := s/behind >= 0 && first <= last/behind >= 0/
+# A round that has begun on a forecast publishes at once.
+verdict-first.file := src/checkpoint/round/round.c
+verdict-first.edit := s/round->awaited || round->provisional)/round->awaited)/
 # A leader that is replaced tries again.
 replaced-stops.file := src/checkpoint/round/round.c
 replaced-stops.edit := s/round->replaced |= result == ROUND_REPLACED;//

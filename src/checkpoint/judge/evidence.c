@@ -333,8 +333,11 @@ static enum evidence by_shape(struct judge *judge, const struct pending *pending
         (pending->first && layout != LAYOUT_WHOLE && judge_is_ending(judge)))
         return lacks(judge, -1, "the trainers have yet to end");
     const struct record *unproven = pending->unproven;
-    if (unproven && !has_outlived(judge, unproven, moment))
+    if (unproven && !has_outlived(judge, unproven, moment)) {
+        if (!pending->first && !judge->tasks[unproven->rank].ends)
+            judge->foreseen = layout == LAYOUT_WHOLE ? EVIDENCE_FORMAT : EVIDENCE_SHAPE;
         return lacks(judge, (int)unproven->rank, "%s has only just been closed", unproven->path);
+    }
     if (layout == LAYOUT_WHOLE)
         return EVIDENCE_FORMAT;
 
@@ -462,9 +465,10 @@ static enum evidence at_the_end(struct judge *judge, const struct pending *pendi
     return EVIDENCE_WEAK;
 }
 
-static void give_verdict(struct judge *judge, const struct pending *pending, enum evidence evidence, enum moment moment)
+/* Makes the next verdict of the last, or of a copy. */
+static void advance_verdict(const struct judge *judge, const struct pending *pending, enum evidence evidence,
+                            enum moment moment, struct save_verdict *verdict)
 {
-    struct save_verdict *verdict = &judge->verdict;
     /* What a trainer did last before it failed, such as deleting half of an old save, is no part of this one. */
     bool to_last_write = moment == MOMENT_END && evidence != EVIDENCE_EXIT && evidence != EVIDENCE_STEP;
     for (uint32_t rank = 0; rank < judge->count && !to_last_write; rank++)
@@ -481,7 +485,11 @@ static void give_verdict(struct judge *judge, const struct pending *pending, enu
     verdict->saves += pending->state && !shape_news_is_minor(&judge->shape, 2);
     if (pending->state && !shape_news_is_minor(&judge->shape, MINOR_FACTOR))
         verdict->step = judge->step;
+}
 
+static void give_verdict(struct judge *judge, const struct pending *pending, enum evidence evidence, enum moment moment)
+{
+    advance_verdict(judge, pending, evidence, moment, &judge->verdict);
     if (judge->unordered && judge->has_steps && (evidence == EVIDENCE_STEP || evidence == EVIDENCE_FORMAT))
         shape_unite(&judge->shape);
     if (judge->unordered)
@@ -507,6 +515,7 @@ void evidence_weigh(struct judge *judge, enum moment moment)
     enum evidence evidence = EVIDENCE_NONE;
     sum_up(judge, &pending);
     judge->only_waits = false;
+    judge->foreseen = EVIDENCE_NONE;
     *judge->lack.text = '\0';
 
     /* Settings, pictures and deletions are no save, but they are a part of what a trainer leaves when it is done. */
@@ -530,4 +539,8 @@ void evidence_weigh(struct judge *judge, enum moment moment)
     }
     if (evidence)
         give_verdict(judge, &pending, evidence, moment);
+    if (judge->foreseen) {
+        save_verdict_copy(&judge->forecast, &judge->verdict, judge->count);
+        advance_verdict(judge, &pending, judge->foreseen, moment, &judge->forecast);
+    }
 }

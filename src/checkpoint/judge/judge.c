@@ -16,6 +16,7 @@ struct judge *judge_new(const struct judge_config *config)
         .restored_step = config->restored->step,
         .tasks = mem_alloc(config->tasks, sizeof *judge->tasks),
         .verdict = {.positions = mem_alloc(config->tasks, sizeof(uint64_t)), .step = config->restored->step},
+        .forecast.positions = mem_alloc(config->tasks, sizeof(uint64_t)),
         .deadline_ms = CLOCK_NEVER,
         .waits_since_ms = CLOCK_NEVER,
     };
@@ -39,6 +40,7 @@ void judge_free(struct judge *judge)
     table_done(&judge->records, record_free);
     shape_done(&judge->shape);
     free(judge->verdict.positions);
+    free(judge->forecast.positions);
     free(judge->tasks);
     free(judge);
 }
@@ -209,6 +211,11 @@ int64_t judge_deadline(const struct judge *judge)
 const struct save_verdict *judge_verdict(const struct judge *judge)
 {
     return &judge->verdict;
+}
+
+const struct save_verdict *judge_forecast(const struct judge *judge)
+{
+    return judge->foreseen ? &judge->forecast : NULL;
 }
 
 struct judge_wants judge_wants(const struct judge *judge)

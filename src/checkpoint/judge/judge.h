@@ -13,6 +13,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "../history/provenance.h"
 #include "news.h"
 
@@ -35,6 +37,13 @@ struct save_verdict {
     bool finished;
 };
 
+static inline void save_verdict_copy(struct save_verdict *to, const struct save_verdict *from, uint32_t tasks)
+{
+    uint64_t *positions = memcpy(to->positions, from->positions, tasks * sizeof *positions);
+    *to = *from;
+    to->positions = positions;
+}
+
 /* What the tasks are asked to report: their first step from `step` on, and a sync for each new `ping`. */
 struct judge_wants {
     uint64_t step, ping;
@@ -55,6 +64,8 @@ int64_t judge_deadline(const struct judge *judge);
 
 /* The newest; number 0 before the first. It lasts until the next judge_advance. */
 const struct save_verdict *judge_verdict(const struct judge *judge);
+/* The next, if it only waits to see that no trainer has died at its last close; else NULL. It lasts as long. */
+const struct save_verdict *judge_forecast(const struct judge *judge);
 struct judge_wants judge_wants(const struct judge *judge);
 /* Whether all trainers that count have ended, so that no verdict follows. */
 bool judge_is_done(const struct judge *judge);

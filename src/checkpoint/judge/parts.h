@@ -66,7 +66,8 @@ struct judge {
     struct task_view *tasks;
     struct shape shape;
     struct table records;
-    struct save_verdict verdict;
+    struct save_verdict verdict, forecast;
+    enum evidence foreseen; /* that the present state will have if its trainers live on; else none */
     bool done;
 
     bool has_steps; /* trainers report them */

@@ -183,7 +183,7 @@ static void on_step_done(void *context)
     if (step != lead->step)
         return;
     lead->deletes = plan->merge.deletes;
-    if (plan->result == ROUND_NOTHING || plan->report.generation.number) {
+    if ((plan->result == ROUND_NOTHING && !lead->round.provisional) || plan->report.generation.number) {
         lead->saves = lead->round.current.saves;
         lead->failure = (struct err){0};
         mem_free_at(&lead->unreadable);
@@ -268,6 +268,8 @@ static void carry_out(struct lead *lead, const struct round_action *action)
         post_to(lead, action->rank, POST_SEND, &body);
         break;
     case ROUND_PUBLISH:
+        if (lead->round.foreseen) /* the shape has only now learnt from this save */
+            judge_store_shape(lead->judge, &lead->step->plan.draft.provenance.shape);
         worker_add(lead->worker, (struct job){publish, on_step_done, .context = lead->step});
         break;
     case ROUND_COMMITTED:
@@ -422,6 +424,7 @@ void lead_work(struct lead *lead)
         if (!lead->round.tasks[rank].has_files && judge_has_files(lead->judge, rank))
             tell_round(lead, (struct round_event){ROUND_JOINS, .rank = rank});
     take_verdict(lead);
+    tell_round(lead, (struct round_event){ROUND_FORECAST, .verdict = judge_forecast(lead->judge)});
     if (judge_is_done(lead->judge) || judge_is_ending(lead->judge))
         tell_round(lead, (struct round_event){.kind = judge_is_done(lead->judge) ? ROUND_FINISH : ROUND_HURRY});
     tell_round(lead, (struct round_event){.kind = ROUND_TIME});

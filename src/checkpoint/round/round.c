@@ -20,6 +20,7 @@ void round_init(struct round *round, uint32_t tasks, int64_t interval_ms, int64_
         .queued.positions = mem_alloc(tasks, sizeof(uint64_t)),
         .current.positions = mem_alloc(tasks, sizeof(uint64_t)),
         .committed.positions = mem_alloc(tasks, sizeof(uint64_t)),
+        .forecast.positions = mem_alloc(tasks, sizeof(uint64_t)),
         .knows_committed = !resumed,
         .due_ms = now_ms + interval_ms,
         .logs_due_ms = now_ms + log_interval_ms,
@@ -33,14 +34,19 @@ void round_done(struct round *round)
     free(round->queued.positions);
     free(round->current.positions);
     free(round->committed.positions);
+    free(round->forecast.positions);
     *round = (struct round){0};
 }
 
-static void copy_verdict(const struct round *round, struct save_verdict *to, const struct save_verdict *from)
+static bool is_same(const struct round *round, const struct save_verdict *a, const struct save_verdict *b)
 {
-    uint64_t *positions = memcpy(to->positions, from->positions, round->count * sizeof *positions);
-    *to = *from;
-    to->positions = positions;
+    return a->number == b->number && a->evidence == b->evidence && a->step == b->step && a->saves == b->saves &&
+           a->finished == b->finished && memcmp(a->positions, b->positions, round->count * sizeof *a->positions) == 0;
+}
+
+static bool has_forecast(const struct round *round)
+{
+    return round->forecast.number && !round->forecast_tried && !round->hurries;
 }
 
 static bool has_verdict(const struct round *round)
@@ -79,10 +85,13 @@ static void ask_leader(struct round *round, struct round_action action, struct r
 static void end_round(struct round *round, enum round_result result, bool committed, int64_t now_ms,
                       struct round_actions *todo)
 {
+    committed &= !round->provisional;
     bool for_logs = is_for_logs(round), may_exist = round->stage == ROUND_IS_PUBLISHING && result == ROUND_FAILED;
     ask(round, (struct round_action){committed ? ROUND_COMMITTED : ROUND_VOID, .discard = !may_exist}, todo);
     round->stage = ROUND_IS_IDLE;
-    if (result == ROUND_GOOD && !committed)
+    bool was_provisional = round->provisional;
+    round->provisional = false;
+    if (was_provisional ? result <= ROUND_LOST : result == ROUND_GOOD && !committed)
         return;
 
     round->replaced |= result == ROUND_REPLACED;
@@ -93,7 +102,7 @@ static void end_round(struct round *round, enum round_result result, bool commit
     if (!for_logs || round->outcome != ROUND_LOST || result == ROUND_REPLACED)
         round->outcome = committed || (for_logs && result == ROUND_LOST) ? ROUND_GOOD : result;
     if (committed) {
-        copy_verdict(round, &round->committed, &round->current);
+        save_verdict_copy(&round->committed, &round->current, round->count);
         round->knows_committed = true;
         round->logs_due_ms = now_ms + round->log_interval_ms;
     }
@@ -113,7 +122,13 @@ static void end_round(struct round *round, enum round_result result, bool commit
 static void begin_round(struct round *round, int64_t now_ms, struct round_actions *todo)
 {
     assert(!round->replaced);
-    copy_verdict(round, &round->current, has_verdict(round) ? &round->queued : &round->committed);
+    round->foreseen = round->provisional = !has_verdict(round) && has_forecast(round);
+    round->forecast_tried |= round->foreseen;
+    save_verdict_copy(&round->current,
+                      has_verdict(round) ? &round->queued
+                      : round->foreseen  ? &round->forecast
+                                         : &round->committed,
+                      round->count);
     round->stage = ROUND_IS_LISTING;
     round->id++;
     round->logs_since = false;
@@ -144,6 +159,14 @@ static void on_checked(struct round *round, enum round_result result)
         round->settled = round->committed.number;
 }
 
+static void publish_if_due(struct round *round, struct round_actions *todo)
+{
+    if (round->stage != ROUND_IS_SENDING || round->awaited || round->provisional)
+        return;
+    round->stage = ROUND_IS_PUBLISHING;
+    ask_leader(round, (struct round_action){.kind = ROUND_PUBLISH}, todo);
+}
+
 static void on_reply(struct round *round, const struct round_event *event, int64_t now_ms, struct round_actions *todo)
 {
     struct round_task *task = &round->tasks[event->rank];
@@ -172,8 +195,7 @@ static void on_reply(struct round *round, const struct round_event *event, int64
         assert(round->awaited == round->asked);
         break;
     case ROUND_IS_SENDING:
-        round->stage = ROUND_IS_PUBLISHING;
-        ask_leader(round, (struct round_action){.kind = ROUND_PUBLISH}, todo);
+        publish_if_due(round, todo);
         break;
     case ROUND_IS_PUBLISHING:
         end_round(round, ROUND_GOOD, true, now_ms, todo);
@@ -185,13 +207,31 @@ static void on_reply(struct round *round, const struct round_event *event, int64
     }
 }
 
-static void on_verdict(struct round *round, const struct save_verdict *verdict, struct round_actions *todo)
+static void on_verdict(struct round *round, const struct save_verdict *verdict, int64_t now_ms,
+                       struct round_actions *todo)
 {
     for (uint32_t rank = 0; rank < round->count; rank++)
         if (verdict->positions[rank] != round->queued.positions[rank] && round->tasks[rank].has_files)
             *ARRAY_ADD(todo->items, todo->count) =
                 (struct round_action){ROUND_HOLD, rank, .position = verdict->positions[rank]};
-    copy_verdict(round, &round->queued, verdict);
+    save_verdict_copy(&round->queued, verdict, round->count);
+    if (round->provisional && !is_same(round, verdict, &round->current))
+        end_round(round, ROUND_GOOD, false, now_ms, todo);
+    round->provisional = false;
+    publish_if_due(round, todo);
+}
+
+static void on_forecast(struct round *round, const struct save_verdict *forecast, int64_t now_ms,
+                        struct round_actions *todo)
+{
+    if (forecast && is_same(round, forecast, &round->forecast))
+        return;
+    if (round->provisional)
+        end_round(round, ROUND_GOOD, false, now_ms, todo);
+    round->forecast.number = 0;
+    round->forecast_tried = false;
+    if (forecast)
+        save_verdict_copy(&round->forecast, forecast, round->count);
 }
 
 /* Whether the round cannot do without that task's next reply. */
@@ -205,13 +245,13 @@ static bool needs(const struct round *round, uint32_t rank)
 int64_t round_deadline(const struct round *round)
 {
     bool logs = round->logs && round->knows_committed;
-    if (round->stage != ROUND_IS_IDLE || round->replaced || !(has_verdict(round) || logs))
+    if (round->stage != ROUND_IS_IDLE || round->replaced || !(has_verdict(round) || has_forecast(round) || logs))
         return CLOCK_NEVER;
     if (round->finishes)
         return 0;
     if (!round->interval_ms)
         return CLOCK_NEVER;
-    if (has_verdict(round))
+    if (has_verdict(round) || has_forecast(round))
         return round->hurries ? round->retry_ms : round->due_ms;
     return round->due_ms > round->logs_due_ms ? round->due_ms : round->logs_due_ms;
 }
@@ -238,7 +278,10 @@ void round_step(struct round *round, const struct round_event *event, int64_t no
     case ROUND_TIME:
         break;
     case ROUND_VERDICT:
-        on_verdict(round, event->verdict, todo);
+        on_verdict(round, event->verdict, now_ms, todo);
+        break;
+    case ROUND_FORECAST:
+        on_forecast(round, event->verdict, now_ms, todo);
         break;
     case ROUND_LOGS:
         round->logs = round->logs_since = true;

@@ -6,6 +6,7 @@
  * LISTING and SENDING wait for each task that has files, and the other two for the leader's own store. A failure in any
  * of them voids the round, which frees its number. round_step asserts that:
  * - Nothing is published unless each of those tasks has listed and sent its files in this very round.
+ * - A round may begin on the judge's forecast, but publishes only once that very verdict has come.
  * - Once the store has shown that this leader is replaced, no round begins.
  *
  *     IDLE --no verdict follows--> CHECKING --> IDLE --> DONE
@@ -30,7 +31,8 @@ struct round_event {
     enum {
         ROUND_TIME,
         ROUND_VERDICT,
-        ROUND_LOGS, /* the leader's have grown */
+        ROUND_FORECAST, /* or with no verdict, that there is none. It follows the verdict of its time */
+        ROUND_LOGS,     /* the leader's have grown */
         ROUND_HURRY,
         ROUND_FINISH, /* no verdict follows */
         ROUND_JOINS,  /* that task has files */
@@ -90,6 +92,9 @@ struct round {
     /* `queued` is due if its number is above that of `settled`. With no verdict of its own a round is for logs. */
     struct save_verdict queued, current, committed;
     uint64_t settled;
+    struct save_verdict forecast; /* number 0: none */
+    bool forecast_tried;
+    bool foreseen, provisional; /* this round has begun on a forecast; and still lacks its verdict */
     bool knows_committed;
     bool logs, logs_since; /* they have grown since the last commit, and since this round began */
     bool hurries, finishes, replaced, is_last_try, has_cancelled, has_checked;

@@ -231,6 +231,8 @@ static void commit(struct world *world)
 {
     if (world->knows_replaced)
         violate(world, "replaced-stops");
+    if (world->round.current.number > judge_verdict(world->judge)->number)
+        violate(world, "verdict-first");
     for (uint32_t rank = 0; rank < world->script.tasks; rank++) {
         struct task *task = &world->tasks[rank];
         if (task->listed_in != world->round.id)
@@ -325,6 +327,7 @@ static void lead(struct world *world)
         step_round(world, (struct round_event){ROUND_VERDICT, .verdict = verdict});
     }
     world->verdict = verdict->number;
+    step_round(world, (struct round_event){ROUND_FORECAST, .verdict = judge_forecast(world->judge)});
     int lacking;
     const char *lack = world->tells ? judge_lack(world->judge, &lacking) : NULL;
     if (lack && strcmp(lack, world->lack) != 0)
