@@ -61,7 +61,7 @@ SAVES_MUTANTS := all-sent commits-come last-save one-save replaced-stops verdict
 
 # The manifest waits for one task only.
 all-sent.file := src/checkpoint/round/round.c
-all-sent.edit := s/if (--round->awaited)/if (--round->awaited \&\& round->stage != ROUND_IS_SENDING)/
+all-sent.edit := s/if (--round->awaited)/if (--round->awaited \&\& round->stage != ROUND_IS_SENDING)/; s/ || round->awaited || / || /
 # Nobody asks the other tasks how far they have stepped.
 commits-come.file := src/checkpoint/judge/judge.c
 commits-come.edit := s/return judge->wants;/return (struct judge_wants){.ping = judge->wants.ping};/
