@@ -258,7 +258,8 @@ static void on_found(struct watch *watch, struct entry *entry, struct sighting *
         entry->polled_ms = clock_now_ms();
     bool rested =
         !change->polled || watch->ended || (entry->open && clock_now_ms() - entry->polled_ms >= POLLED_QUIET_MS);
-    if (rested && !sighting->is_open && sighting->capture.exists) {
+    /* One that is gone by now gets a version with no bytes, as after its close. It is not open across the next step. */
+    if (rested && !sighting->is_open && (sighting->capture.exists || (sighting->vanished && !change->polled))) {
         if (entry->version && entry->version->stamp.inode == change->stamp.inode)
             versions_spoil(&watch->versions, entry->version);
         on_close(watch, entry, sighting);

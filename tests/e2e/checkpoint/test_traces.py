@@ -102,7 +102,7 @@ def check_lag(job, trace, chance):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
-    "seeds", [(4, 6, 10, 22, 26, 27, 32, 33), pytest.param(range(70), marks=pytest.mark.rare)], ids=["few", "many"]
+    "seeds", [(4, 6, 22, 26, 27, 32, 33, 50), pytest.param(range(70), marks=pytest.mark.rare)], ids=["few", "many"]
 )
 def test_a_watcher_that_lags_commits_only_whole_saves(tfsup, name, seeds):
     for seed in seeds:
