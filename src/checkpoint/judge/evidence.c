@@ -448,6 +448,9 @@ static enum evidence at_the_end(struct judge *judge, const struct pending *pendi
         return lacks_name(judge, missing);
     if (layout == LAYOUT_WHOLE)
         return EVIDENCE_FORMAT;
+    /* The format has vouched for the save before, so its doubt outweighs a shape that was only inferred. */
+    if (layout == LAYOUT_DOUBTFUL && judge->verdict.evidence == EVIDENCE_FORMAT && !pending->first)
+        return lacks(judge, -1, "%s", layout_lack->text);
     if (!pending->first || pending->first_bytes < pending->known_bytes)
         return EVIDENCE_SHAPE;
 

@@ -125,7 +125,7 @@ def test_only_the_leader_has_a_sidecar_and_each_attempt_its_own(gang):
 @pytest.mark.parametrize(("options", "shown"), [((), "ckpt"), (("--output-dir", "my out"), "my out")])
 def test_tensorboard_shows_the_output_else_the_checkpoints(tfsup, workdir, options, shown):
     program = workdir / "tensorboard"
-    program.write_text('#!/bin/sh\nprintf "[%s]" "$@" "$CUDA_VISIBLE_DEVICES"; echo; exec sleep 600\n')
+    program.write_text('#!/bin/sh\necho "$(printf "[%s]" "$@" "$CUDA_VISIBLE_DEVICES")"; exec sleep 600\n')
     program.chmod(0o755)
     env = {"PATH": f"{workdir}:{BASE_ENV['PATH']}", "CUDA_VISIBLE_DEVICES": "0"}
     task = tfsup.start("--tensorboard", "--sidecar", IDLE, *STORE[:2], *options, *UNTIL_FINISH, env=env)
